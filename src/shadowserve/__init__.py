@@ -1,0 +1,38 @@
+"""Serve a model with its training normalization, shadow it with challengers, and compare them."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+from shadowserve.errors import BundleError, DataError, ModelError, ProjectError, ShadowserveError
+
+if TYPE_CHECKING:
+    from shadowserve.models.bundle import load
+    from shadowserve.models.model import Model
+    from shadowserve.models.packing import pack
+    from shadowserve.models.result import Result
+
+__all__ = [
+    "BundleError",
+    "DataError",
+    "Model",
+    "ModelError",
+    "ProjectError",
+    "Result",
+    "ShadowserveError",
+    "load",
+    "pack",
+]
+
+# These libraries report home unless told otherwise before they are imported.
+os.environ["BENTOML_DO_NOT_TRACK"] = "true"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+_HOMES = {"load": "bundle", "Model": "model", "pack": "packing", "Result": "result"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import the scoring core on first use, so that commands that score nothing start quickly."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'shadowserve' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"shadowserve.models.{_HOMES[name]}"), name)

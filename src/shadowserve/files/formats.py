@@ -1,0 +1,151 @@
+"""A reader per kind of file. Only Parquet has types: the others give text, so that ids stay as written."""
+
+import csv
+import io
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+
+from shadowserve.names import as_text
+from shadowserve.errors import DataError
+from shadowserve.files.header import find_header
+from shadowserve.jsontext import standard_json
+
+_BATCH_ROWS = 65_536
+_HEAD_BYTES = 1 << 20
+_HEAD_ROWS = 50
+_EXACT_DIGITS = 1e15  # a spreadsheet keeps fifteen
+
+
+@dataclass(frozen=True)
+class Contents:
+    names: list[str]
+    batches: Callable[[], Iterator[pa.RecordBatch]]
+    separator: str | None = None
+
+
+def _text_batch(rows: list[list[str | None]], names: list[str]) -> pa.RecordBatch:
+    columns = [pa.array([row[index] or None for row in rows], pa.string()) for index in range(len(names))]
+    return pa.record_batch(columns, names=names)
+
+
+def read_separated(path: Path, wanted: Collection[str]) -> Contents:
+    import charset_normalizer
+    import pyarrow.csv
+
+    with pa.input_stream(path) as stream:
+        head = stream.read(_HEAD_BYTES)
+    if len(head) == _HEAD_BYTES and b"\0" not in head:
+        head = head[: max(head.rfind(b"\n"), head.rfind(b"\r"))]
+    match = charset_normalizer.from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    if match is None or "\0" in str(match):
+        raise DataError(f"{path.name} is not text. Save it as CSV in UTF-8, or as Parquet, JSON Lines or xlsx.")
+
+    text = str(match)
+    headers, lines = {}, {}
+    for separator in ",;\t|":
+        reader = csv.reader(io.StringIO(text[: csv.field_size_limit()], newline=""), delimiter=separator)
+        numbered = [(row, reader.line_num) for row in islice(reader, _HEAD_ROWS)]
+        if found := find_header([row for row, _ in numbered], wanted):
+            headers[separator], lines[separator] = found, numbered[found.position][1]
+    if not headers:
+        raise DataError(f"{path.name} is empty.")
+    separator = max(headers, key=lambda candidate: headers[candidate].fit)
+    names = headers[separator].names(path.name)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        if len(text.splitlines()) <= lines[separator]:
+            return
+        yield from pyarrow.csv.open_csv(
+            pa.input_stream(path),
+            pyarrow.csv.ReadOptions(
+                column_names=names, skip_rows=lines[separator], encoding=match.encoding, block_size=4 << 20
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=True,
+                ignore_empty_lines=len(names) > 1,
+                invalid_row_handler=lambda row: "error" if row.text.strip(f"{separator} \t\x1a") else "skip",
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+            ),
+        )
+
+    return Contents(names, batches, separator)
+
+
+def read_parquet(path: Path, _: Collection[str]) -> Contents:
+    import pyarrow.parquet
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+            yield from file.iter_batches(_BATCH_ROWS)
+
+    return Contents(pyarrow.parquet.read_schema(path).names, batches)
+
+
+def read_json_lines(path: Path, _: Collection[str]) -> Contents:
+    decoder = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+    def records() -> Iterator[dict[str, msgspec.Raw]]:
+        with path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(file, start=1):
+                try:
+                    if line.strip():
+                        yield decoder.decode(standard_json(line.encode()))
+                except msgspec.DecodeError as error:
+                    raise DataError(f"Line {number} of {path.name} is not a JSON object: {error}") from None
+
+    def cell(raw: msgspec.Raw | None) -> str | None:
+        text = "null" if raw is None else bytes(raw).decode()
+        return None if text == "null" else msgspec.json.decode(text, type=str) if text[0] == '"' else text
+
+    names = list({name: None for record in records() for name in record})
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        remaining = records()
+        while rows := [[cell(row.get(name)) for name in names] for row in islice(remaining, _BATCH_ROWS)]:
+            yield _text_batch(rows, names)
+
+    return Contents(names, batches)
+
+
+def read_workbook(path: Path, wanted: Collection[str]) -> Contents:
+    import python_calamine
+
+    def cell(value: object) -> str:
+        return f"{value:E}" if isinstance(value, float) and abs(value) >= _EXACT_DIGITS else as_text(value)
+
+    try:
+        with python_calamine.CalamineWorkbook.from_path(path) as book:
+            sheets = [book.get_sheet_by_name(name).to_python() for name in book.sheet_names]
+    except python_calamine.CalamineError as error:
+        raise DataError(f"{path.name} is not a workbook that can be read: {error}") from None
+    heads = [[list(map(cell, row)) for row in sheet[:_HEAD_ROWS]] for sheet in sheets]
+    found = [(header, sheet) for head, sheet in zip(heads, sheets, strict=True) if (header := find_header(head, wanted))]
+    if not found:
+        raise DataError(f"{path.name} is empty.")
+    best = max(header.fit[0] for header, _ in found)
+    found = [(header, sheet) for header, sheet in found if header.fit[0] == best]
+    if len(found) > 1:
+        raise DataError(f"{len(found)} sheets of {path.name} could be the table. Save the one you mean by itself.")
+    header, sheet = found[0]
+    names = header.names(path.name)
+    batch = _text_batch([list(map(cell, row)) for row in sheet[header.position + 1 :]], names)
+    return Contents(names, lambda: iter([batch]))
+
+
+READERS: dict[str, Callable[[Path, Collection[str]], Contents]] = {
+    ".parquet": read_parquet,
+    ".pq": read_parquet,
+    ".jsonl": read_json_lines,
+    ".ndjson": read_json_lines,
+    ".xlsx": read_workbook,
+    ".xls": read_workbook,
+    ".ods": read_workbook,
+}

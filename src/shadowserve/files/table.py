@@ -1,0 +1,99 @@
+"""A table in a file."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shadowserve.errors import DataError, listing
+from shadowserve.files.formats import READERS, read_separated
+from shadowserve.names import plain
+from shadowserve.files.numbers import NumberReader, is_text
+
+
+class TableFile:
+    """`wanted` names columns that the caller expects, which helps to find the header under a title."""
+
+    def __init__(self, path: str | os.PathLike[str], wanted: Collection[str] = ()) -> None:
+        self.path = Path(path)
+        self.name = self.path.name
+        if not self.path.is_file():
+            raise DataError(f"There is no file {self.path}.")
+        with self._reading():
+            self._contents = READERS.get(self.path.suffix.lower(), read_separated)(self.path, wanted)
+        self.columns = self._contents.names
+        self._numbers = NumberReader(self.name, self._contents.separator)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, UnicodeError, OSError) as error:
+            raise DataError(f"{self.name} cannot be read: {error}") from None
+
+    def find(self, *names: str) -> str | None:
+        """The column that has one of some names: exactly, or else ignoring case and punctuation."""
+        for name in names:
+            if name in self.columns:
+                return name
+            alike = [column for column in self.columns if (plain(column) or column) == plain(name)]
+            if len(alike) > 1:
+                raise DataError(f'In {self.name}, "{name}" could mean any of: {listing(alike)}.')
+            if alike:
+                return alike[0]
+        return None
+
+    def require(self, name: str, advice: str = "") -> str:
+        column = self.find(name)
+        if column is None:
+            raise DataError(f'{self.name} has no column "{name}". It has: {listing(self.columns)}. {advice}'.strip())
+        return column
+
+    def batches(self, numbers: Sequence[str] = (), keep_blank: bool = False) -> Iterator[pa.RecordBatch]:
+        """The rows, a part at a time. The columns in `numbers` are as `NumberReader.read` gives them."""
+        with self._reading():
+            for batch in self._contents.batches():
+                columns = {name: _decoded(batch[name]) for name in self.columns}
+                columns |= self._numbers.read({name: columns[name] for name in numbers})
+                batch = pa.record_batch(columns)
+                yield batch if keep_blank else _without_blank_rows(batch)
+
+    def read(self, numbers: Sequence[str] = ()) -> pa.Table:
+        """All rows that are not blank, with the columns in `numbers` as float64."""
+        tables = []
+        for batch in self.batches(numbers):
+            columns = {name: self._floats(batch[name], name) for name in numbers}
+            tables.append(pa.table({name: columns.get(name, batch[name]) for name in self.columns}))
+        if not tables:
+            return pa.table({name: pa.nulls(0, pa.float64() if name in numbers else pa.string()) for name in self.columns})
+        return pa.concat_tables(tables)
+
+    def _floats(self, column: pa.Array, name: str) -> pa.Array:
+        try:
+            return column.cast(pa.float64(), safe=False)
+        except pa.ArrowException as error:
+            raise DataError(f'Column "{name}" of {self.name} must hold numbers. {error}') from None
+
+
+def floats(column: pa.Array | pa.ChunkedArray) -> NDArray[np.float64]:
+    """A column of numbers, with NaN for null."""
+    return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+
+
+def _decoded(column: pa.Array) -> pa.Array:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    filled = pa.repeat(False, batch.num_rows)
+    for column in batch.columns:
+        here = pc.invert(pc.utf8_is_space(column)).fill_null(False) if is_text(column) else column.is_valid()
+        filled = pc.or_(filled, here)
+        if filled.false_count == 0:
+            return batch
+    return batch.filter(filled)

@@ -1,0 +1,59 @@
+"""Writes tables. A file appears whole or not at all, and no cell of a CSV file can run as a formula."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from shadowserve.disk import replacing
+from shadowserve.errors import DataError
+from shadowserve.files.numbers import is_text
+
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_NUMBER = r"^-\d+(\.\d+)?$"
+
+
+def write_table(path: Path | None, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> int:
+    """Write Parquet or CSV, as the name's ending says; with no path, print CSV. Returns the row count."""
+    if path is None:
+        return _write_csv(sys.stdout.buffer, schema, batches)
+    write = {".csv": _write_csv, ".parquet": _write_parquet}.get(path.suffix.lower())
+    if write is None:
+        raise DataError(f"The name of the output, {path.name}, must end in .csv or .parquet.")
+    if not path.parent.is_dir():
+        raise DataError(f"There is no folder {path.parent} to write {path.name} in.")
+    with replacing(path) as draft, draft.open("wb") as file:
+        return write(file, schema, batches)
+
+
+def _write_parquet(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> int:
+    rows = 0
+    with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+            rows += batch.num_rows
+    return rows
+
+
+def _write_csv(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> int:
+    names, rows = _inert(pa.array(schema.names)).to_pylist(), 0
+    pyarrow.csv.write_csv(schema.empty_table().rename_columns(names), file)
+    for batch in batches:
+        columns = [_inert(column) if is_text(column) else column for column in batch.columns]
+        pyarrow.csv.write_csv(pa.record_batch(columns, names), file, pyarrow.csv.WriteOptions(include_header=False))
+        rows += batch.num_rows
+    return rows
+
+
+def _inert(texts: pa.Array) -> pa.Array:
+    """An apostrophe in front makes a spreadsheet show a cell as text."""
+    risky = pc.match_substring_regex(texts, _FORMULA)
+    if not pc.any(risky).as_py():
+        return texts
+    risky = pc.and_not(risky, pc.match_substring_regex(texts, _NUMBER))
+    return pc.if_else(risky, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)

@@ -1,0 +1,53 @@
+"""What a model format gives to the rest of Shadowserve. `formats.py` lists the formats."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from shadowserve.models.core.graph import Graph, Value
+from shadowserve.models.inputs import Input
+
+
+@dataclass(frozen=True)
+class Head:
+    """What a model computes. With classes, `value` is the position of the predicted one."""
+
+    value: Value
+    classes: tuple[str, ...] = ()
+    probabilities: Sequence[Value] = ()  # per class, if the model has them
+    margins: Sequence[Value] = ()  # per class, if it has decision scores instead
+    reasons: Sequence[Value] = ()  # texts, the weightiest first
+    fault: Value | None = None
+    clusters: bool = False  # the classes are clusters, so none is positive
+
+
+@dataclass(frozen=True)
+class Verification:
+    """Rows that a file carries, and the results that its maker computed for them."""
+
+    rows: list[dict[str, str | None]]
+    expected: dict[str, list[str | None]]  # under the names of the columns that `predict` writes
+    tolerance: float
+
+
+class ModelFile(Protocol):
+    """A parsed model file."""
+
+    @property
+    def engine(self) -> str:
+        """What it is and what runs it, for people."""
+
+    @property
+    def features(self) -> Sequence[Input]:
+        """What the model itself reads, after any preprocessing."""
+
+    @property
+    def named(self) -> bool:
+        """Whether the file names its features. If not they are f0, f1 and so on."""
+
+    def build(self, graph: Graph, features: Sequence[Value]) -> Head: ...
+
+    def importance(self) -> Mapping[str, float]:
+        """A weight per feature, on any scale; empty if the file gives no ground for one."""
+
+    def verification(self) -> Verification | None: ...

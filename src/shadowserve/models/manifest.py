@@ -1,0 +1,74 @@
+"""`model.yaml`: what a bundle says about itself."""
+
+import hashlib
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from shadowserve.errors import BundleError
+from shadowserve.models.inputs import Input
+from shadowserve.models.preprocessing.steps import Preprocessing
+
+FORMAT = 1
+MANIFEST = "model.yaml"
+GOLDEN = "golden.json"
+REFERENCE = "reference.json"
+
+Direction = Literal["higher", "lower"]
+
+
+class Recipe(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Everything but the model file that decides a score."""
+
+    inputs: tuple[Input, ...]
+    preprocessing: Preprocessing = Preprocessing()
+    columns: tuple[str, ...] | None = None  # an array's, if training had some that it dropped
+    classes: tuple[str, ...] | None = None  # names in place of the file's own
+    positive: str | None = None
+    score_direction: Direction | None = None
+    logits: bool = False
+
+    def content_hash(self, model: bytes) -> str:
+        return sha256(hashlib.sha256(model).digest() + msgspec.json.encode(self, order="sorted"))
+
+
+class GoldenSummary(msgspec.Struct, frozen=True):
+    source: str
+    checked: int
+    kept: int
+    tolerance: float
+    hash: str
+
+
+class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
+    format: int
+    name: str
+    version: int
+    hash: str
+    file: str
+    packed: datetime
+    trained_until: datetime
+    golden: GoldenSummary | None
+    recipe: Recipe
+
+
+def sha256(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise BundleError(f"{folder} is not a bundle: it has no {MANIFEST}. A bundle is models/<name>/<version>.")
+    try:
+        document = msgspec.yaml.decode(path.read_bytes(), type=dict[str, object])
+        if document.get("format", FORMAT) != FORMAT:
+            raise BundleError(f"{folder} has bundle format {document['format']}, and this Shadowserve reads {FORMAT}. Upgrade it.")
+        manifest = msgspec.convert(document, Manifest)
+    except msgspec.MsgspecError as error:
+        raise BundleError(f"{path} is damaged: {error}") from None
+    if Path(manifest.file).name != manifest.file:
+        raise BundleError(f"{path} names a model file outside the bundle: {manifest.file}.")
+    return manifest

@@ -1,0 +1,69 @@
+"""Puts preprocessing into a graph, and works out which inputs it needs."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from shadowserve.errors import ModelError, listing
+from shadowserve.models.core.graph import Graph, Value, first_fault
+from shadowserve.models.inputs import Input
+from shadowserve.models.preprocessing.steps import AsMissing, Column, Encode, Fill, OneHot, Preprocessing
+
+
+def feature_columns(preprocessing: Preprocessing, features: Sequence[Input]) -> Sequence[str]:
+    names = preprocessing.features or [feature.name for feature in features]
+    if len(names) != len(features):
+        raise ModelError(f"The model reads {len(features)} features, but is given {len(names)}: {listing(names)}.")
+    return names
+
+
+def build_features(
+    graph: Graph, inputs: Sequence[Input], preprocessing: Preprocessing, features: Sequence[Input]
+) -> tuple[list[Value], Value | None]:
+    """A value for each of a model's features, and the fault of rows that a step refuses."""
+    columns = {spec.name: Column(graph.input(index), spec.name, spec.type == "text") for index, spec in enumerate(inputs)}
+
+    def read(name: str) -> Column:
+        if name not in columns:
+            raise ModelError(f'Preprocessing needs a column "{name}", and has only: {listing(columns)}.')
+        return columns[name]
+
+    for step in preprocessing.steps:
+        results = step.apply(read(step.column))
+        columns.update(zip(step.targets(), results, strict=True))
+    chosen = [read(name) for name in feature_columns(preprocessing, features)]
+    for column, feature in zip(chosen, features, strict=True):
+        if column.is_text != (feature.type == "text"):
+            held = "text" if column.is_text else "numbers"
+            raise ModelError(f'The model takes a {feature.type} as "{feature.name}", but "{column.source}" gives it {held}.')
+    return [column.value for column in chosen], first_fault(column.fault for column in chosen)
+
+
+def needed_inputs(preprocessing: Preprocessing, features: Sequence[Input]) -> list[Input]:
+    """The columns that are read before they are written, typed by what reads them."""
+    inputs: dict[str, Input] = {}
+    origins: dict[str, str | None] = {}  # for a column that still holds an input's own values, that input
+
+    def origin(name: str) -> str | None:
+        if name not in origins:
+            inputs[name], origins[name] = Input(name, "number"), name
+        return origins[name]
+
+    for step in preprocessing.steps:
+        source = origin(step.column)
+        if source is not None:
+            if any(isinstance(value, str) for value in step.reads()):
+                inputs[source] = msgspec.structs.replace(inputs[source], type="text")
+            if isinstance(step, Encode | OneHot):
+                inputs[source] = msgspec.structs.replace(inputs[source], categories=step.categories)
+        origins.update(dict.fromkeys(step.targets(), source if isinstance(step, Fill | AsMissing) else None))
+    names = feature_columns(preprocessing, features)
+    for name, feature in zip(names, features, strict=True):
+        source = origin(name)
+        if source is not None and inputs[source].categories is None:
+            inputs[source] = msgspec.structs.replace(feature, name=source)
+        if source in inputs or name in inputs:
+            own = source or name
+            inputs[own] = msgspec.structs.replace(inputs[own], sanitised=feature.sanitised and own == feature.name)
+    order = {name: position for position, name in enumerate(names)}
+    return sorted(inputs.values(), key=lambda spec: order.get(spec.name, len(order)))

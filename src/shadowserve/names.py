@@ -1,0 +1,38 @@
+"""Names of classes and columns, and when two spellings mean the same one."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+
+
+def as_text(value: object) -> str:
+    """A class or category as text: 1.0 is "1" and True is "true"."""
+    if hasattr(value, "item"):
+        value = value.item()
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def class_key(name: object) -> str:
+    """What is left of a name when case, outer spaces and a number's spelling are ignored."""
+    text = as_text(name).strip().casefold()
+    with contextlib.suppress(ValueError):
+        if math.isfinite(number := float(text)) and abs(number) < 2**53:
+            return as_text(number)
+    return text
+
+
+def find_class(name: object, classes: Sequence[str]) -> int | None:
+    """The position of the one class that a name means, or None."""
+    if as_text(name) in classes:
+        return classes.index(as_text(name))
+    matches = [index for index, known in enumerate(classes) if class_key(known) == class_key(name)]
+    return matches[0] if len(matches) == 1 else None
+
+
+def plain(name: str) -> str:
+    """A name without its case, spaces and punctuation."""
+    return "".join(filter(str.isalnum, name.casefold()))
