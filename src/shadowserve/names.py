@@ -4,6 +4,9 @@ import contextlib
 import math
 from collections.abc import Sequence
 
+# Models and endpoints are named in paths, URLs and table columns.
+NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
+
 
 def as_text(value: object) -> str:
     """A class or category as text: 1.0 is "1" and True is "true"."""

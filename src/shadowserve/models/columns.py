@@ -39,7 +39,7 @@ def select_columns(binder: Binder, table: Any, order: Sequence[str]) -> Columns:
         if list(table.columns) == list(range(table.shape[1])):
             return select_columns(binder, table.to_numpy(), order)
         names = [str(name) for name in table.columns]
-        arrays = [_from_pandas(table.iloc[:, at]) if at >= 0 else None for at in positions(binder, names)]
+        arrays = [from_series(table.iloc[:, at]) if at >= 0 else None for at in positions(binder, names)]
         return Columns(len(table), arrays)
     if not hasattr(table, "__arrow_c_stream__"):
         raise DataError(f"Rows must be a dict, a list of dicts, a table or a 2-D array, not a {type(table).__name__}.")
@@ -65,7 +65,7 @@ def positions(binder: Binder, names: Sequence[str], source: str = "The table") -
     return [-1 if key is None else index[key] for key in plan.keys]
 
 
-def _from_pandas(series: Any) -> Any:
+def from_series(series: Any) -> Any:
     if isinstance(series.dtype, np.dtype) and series.dtype.kind != "M":
         return series.to_numpy()
     import pyarrow as pa

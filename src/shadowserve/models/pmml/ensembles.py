@@ -163,6 +163,9 @@ def _add_up(ensemble: _Ensemble, method: str) -> Prediction:
     tolerant = ensemble.treatment == "skipSegment" or (ensemble.treatment == "continue" and method in _VOTES)
     totals = ensemble.forest_totals(method, tolerant) if ensemble.is_forest() else ensemble.member_totals(method)
     spoiled = ensemble.spoiled(totals.answered, totals.silent, tolerant)
+    if method in _VOTES and ensemble.treatment == "continue":
+        # Segments without a result vote for having none.
+        spoiled |= totals.silent > reduce(Value.maximum, totals.amounts.values(), ensemble.graph.constant(0))
     amounts = {
         key: (amount if method in _SUMS else (amount / totals.answered).single(context.single)).unless(spoiled)
         for key, amount in totals.amounts.items()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from shadowserve.errors import ModelError, UnsupportedError
 from shadowserve.models.core import links, ops
 from shadowserve.models.core.graph import Value
-from shadowserve.models.pmml.expressions import EXPRESSIONS, derive, interpolate, norm_points
+from shadowserve.models.pmml.expressions import EXPRESSIONS, derive, evaluate, interpolate, norm_points
 from shadowserve.models.pmml.fields import Field
 from shadowserve.models.pmml.functions import FUNCTIONS
 from shadowserve.models.pmml.prediction import Context, Prediction, from_probabilities
@@ -60,10 +60,17 @@ def _activation(activations: dict[str, Value], name: str) -> Value:
     return activations[name]
 
 
+def _input(holder: Element, context: Context) -> Value:
+    # Some tools declare an indicator to have the type of the text that it indicates.
+    is_mislabelled = holder.get("dataType") == "string"
+    field = evaluate(holder.child(*EXPRESSIONS), context.scope) if is_mislabelled else derive(holder, context.scope)
+    return context.use(field).number()
+
+
 def network(context: Context) -> Prediction:
     element = context.element
     activations = {
-        one["id"]: context.use(derive(one.child("DerivedField"), context.scope)).number()
+        one["id"]: _input(one.child("DerivedField"), context)
         for one in element.all("NeuralInputs", "NeuralInput")
     }
     layers = element.all("NeuralLayer")

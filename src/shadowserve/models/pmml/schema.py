@@ -76,6 +76,7 @@ def treated(field: Field, mining_field: Element, is_nested: bool) -> Field:
     replacement = mining_field.get("invalidValueReplacement")
     if treatment == "asValue" and replacement is None:
         raise ModelError(f'"{name}" has invalidValueTreatment="asValue" but no invalidValueReplacement.')
+    was_invalid = field.invalid
     if field.invalid is not None:
         if treatment == "returnInvalid":
             field = field.failing(field.invalid, "not one of the values that the model takes as valid", name)
@@ -88,7 +89,8 @@ def treated(field: Field, mining_field: Element, is_nested: bool) -> Field:
         low, high = (field.literal(mining_field.get(key) or default) for key, default in (("lowValue", "-inf"), ("highValue", "inf")))
         value = field.number()
         kept = value.maximum(low).minimum(high) if outliers == "asExtremeValues" else value.unless((value < low) | (value > high))
-        field = replace(field, value=kept)
+        # Only a valid value can be an outlier.
+        field = replace(field, value=kept if was_invalid is None else was_invalid.select(value, kept))
 
     if mining_field.get("missingValueTreatment") == "returnInvalid":
         return field.failing(field.value.is_missing(), "missing, which the model does not allow", name)

@@ -52,7 +52,7 @@ class Element:
     def number(self, name: str, default: float | None = math.nan) -> float | None:
         """An attribute as a number. It is required unless there is a default."""
         if name not in self.attributes and default == default:
-            return default
+            return None if default is None else float(default)
         return to_float(self[name], f"The {name} of a {self.tag}")
 
     def choice(self, name: str, options: Collection[str], default: str | None = None) -> str:

@@ -206,3 +206,13 @@ Step: TypeAlias = (
 class Preprocessing(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     steps: tuple[Step, ...] = ()
     features: tuple[str, ...] | None = None  # the columns that the model reads, in its order, if not its own names
+
+
+def reaching(steps: Sequence[Step], features: Sequence[str]) -> tuple[Step, ...]:
+    """The steps that have an effect on some features."""
+    wanted, kept = set(features), []
+    for step in reversed(steps):
+        if wanted.intersection(step.targets()):
+            wanted.add(step.column)
+            kept.append(step)
+    return tuple(reversed(kept))

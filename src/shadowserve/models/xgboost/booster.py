@@ -84,11 +84,11 @@ class Booster:
             columns = [values[index].floor() if has_sets else values[index] for index, has_sets in self._trees.columns]
             margins = graph.forest(self._trees.forest, columns)
         else:
-            # A missing value adds nothing.
+            # A missing value adds nothing, and XGBoost starts every class from the first base score.
             terms = [value.fill(0) for value in values]
             margins = [
-                graph.linear(terms, weights[:-1], weights[-1] + base, single=True)
-                for weights, base in zip(self._weights.T, self._bases, strict=True)
+                graph.linear(terms, weights[:-1], weights[-1] + self._bases[0], single=True)
+                for weights in self._weights.T
             ]
         return replace(self._objective.finish(margins), fault=first_fault(faults))
 

@@ -1,0 +1,257 @@
+"""Makes a bundle: reads the model and its preprocessing, proves them on golden rows, and saves them."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from shadowserve import times
+from shadowserve.config import read_yaml
+from shadowserve.errors import BundleError, listing
+from shadowserve.models import bundle, reference, samples
+from shadowserve.models import golden as golden_rows
+from shadowserve.models.formats import read_bytes, read_model, recognise
+from shadowserve.models.front_end import ModelFile
+from shadowserve.models.inputs import Input
+from shadowserve.models.manifest import FORMAT, GOLDEN, REFERENCE, Direction, GoldenSummary, Manifest, Recipe, sha256
+from shadowserve.models.model import Model
+from shadowserve.models.preprocessing.build import feature_columns, needed_inputs
+from shadowserve.models.preprocessing.statistics import Statistics
+from shadowserve.models.preprocessing.steps import Preprocessing, reaching
+from shadowserve.names import as_text, class_key
+from shadowserve.project import Project
+
+Location = str | os.PathLike[str]
+
+
+@dataclass
+class _Draft:
+    """The inputs and preprocessing, from whichever source they came."""
+
+    preprocessing: Preprocessing
+    inputs: list[Input]
+    columns: list[str] = field(default_factory=list)
+    gaps: set[str] = field(default_factory=set)
+    translated: Any = None
+
+
+def pack(
+    model: Any,
+    *,
+    name: str,
+    positive: object = None,
+    sample: Any = None,
+    golden: Any = None,
+    preprocess: Any = None,
+    stats: Location | None = None,
+    scale: str | None = None,
+    fill: str | float | None = None,
+    only: Sequence[str] | None = None,
+    inputs: Sequence[str] | None = None,
+    optional: Sequence[str] = (),
+    classes: Sequence[object] | None = None,
+    score_direction: Direction | None = None,
+    logits: bool = False,
+    tolerance: float = golden_rows.DEFAULT_TOLERANCE,
+    trained_until: str | date | None = None,
+    project: Location = ".",
+) -> Model:
+    """Save a model as the next version of `name` under the project's models/, and return it.
+
+    `model` is a PMML, XGBoost or ONNX file, or a fitted XGBoost model, alone or at the end of a Pipeline.
+    `preprocess` is a fitted scikit-learn transformer or a file of steps; `stats` is a table of statistics.
+    `golden` is a table of raw rows with results, or just the results for the rows of `sample`.
+    The other arguments are the options of `shadowserve pack`.
+    """
+    home = Project(Path(project)).model_folder(name)
+    if not 0 <= tolerance < 1:
+        raise BundleError(f"--tolerance must be at least 0 and below 1, not {tolerance}.")
+    if score_direction not in (None, "higher", "lower"):
+        raise BundleError(f'--score-direction takes higher or lower, not "{score_direction}".')
+    if stats is None and (scale, fill, only) != (None, None, None):
+        raise BundleError("--scale, --fill and --only need --stats, the table that they read.")
+    until = times.now() if trained_until is None else times.parse_time(str(trained_until))
+
+    transformers, estimator = [], None
+    if isinstance(model, str | os.PathLike):
+        source, content = Path(model).name, read_bytes(Path(model))
+    else:
+        from shadowserve.models import fitted
+
+        transformers, estimator = fitted.split_pipeline(model)
+        source, content = type(estimator).__name__, bytes(fitted.booster_of(estimator).save_raw("json"))
+    file = read_model(content, source)
+    if bool(transformers) + (preprocess is not None) + (stats is not None) > 1:
+        raise BundleError("Give the preprocessing in one way: in the pipeline, with --preprocess, or with --stats.")
+
+    if stats is not None:
+        draft = _from_statistics(file, _names(file, inputs, sample, source), Statistics(stats), fill, scale, only)
+    elif isinstance(preprocess, str | os.PathLike):
+        draft = _from_steps_file(file, inputs, Path(preprocess), source)
+    elif estimator is not None or preprocess is not None:
+        draft = _from_fitted(transformers or [preprocess], estimator, file, sample, inputs)
+    else:
+        plain = Preprocessing(features=_names(file, inputs, sample, source))
+        draft = _Draft(plain, needed_inputs(plain, file.features))
+
+    order = draft.columns or [spec.name for spec in draft.inputs]
+    rows = sample if draft.translated is None else draft.translated.sample
+    sample_table = None if rows is None else samples.as_table(rows, draft.inputs, order)
+    golden_table = samples.as_table(golden, draft.inputs, order) if _is_table(golden) else None
+    recipe = Recipe(
+        inputs=_mark_optional(draft, optional, [table for table in (sample_table, golden_table) if table is not None]),
+        preprocessing=draft.preprocessing,
+        columns=tuple(order) if len(order) > len(draft.inputs) else None,
+        classes=_class_names(classes, positive, estimator),
+        positive=None if positive is None else as_text(positive),
+        score_direction=score_direction,
+        logits=logits,
+    )
+    packed = bundle.compile_model(file, recipe, source)
+    if packed.task == "binary" and packed.positive is None:
+        raise BundleError(f"Say which class the score is for, with --positive. The classes are: {listing(packed.classes)}.")
+    if draft.translated is not None:
+        from shadowserve.models import fitted
+
+        fitted.check_features(packed, draft.translated)
+        if golden is None and estimator is not None:
+            golden = fitted.own_results(estimator, draft.translated.features, packed)
+    origin = Path(golden).name if isinstance(golden, str | os.PathLike) else "the sample"
+    if golden is not None and golden_table is None:
+        golden_table = _with_results(sample_table, golden, packed)
+
+    files = {(model_file := f"model{recognise(content, source).suffix}"): content}
+    proof = None if golden_table is None else samples.golden_rows(golden_table, packed.inputs)
+    if file.verification() is not None:
+        bundle.bare_model(file, source)
+    if proof is None and (proof := _own_rows(file, packed)) is not None:
+        origin, tolerance = "its ModelVerification", max(tolerance, getattr(file.verification(), "tolerance", 0))
+    summary = None
+    if proof is not None:
+        golden_rows.check(packed, proof, tolerance, origin)
+        kept = proof.thinned()
+        files[GOLDEN] = msgspec.json.encode(kept)
+        summary = GoldenSummary(origin, len(proof.rows), len(kept.rows), tolerance, sha256(files[GOLDEN]))
+    if sample_table is not None:
+        files[REFERENCE] = msgspec.json.encode(reference.describe(packed, sample_table))
+
+    moments = times.to_datetime(times.now()), times.to_datetime(until)
+    packed.path, packed.manifest = bundle.save(
+        home, lambda version: Manifest(FORMAT, name, version, recipe.content_hash(content), model_file, *moments, summary, recipe), files
+    )
+    print(_announcement(packed, summary), file=sys.stderr)
+    return packed
+
+
+def _announcement(model: Model, summary: GoldenSummary | None) -> str:
+    if summary is None:
+        return f"Packed {model.name} in {model.path}. It is unverified: add golden rows to prove its scores."
+    return (
+        f"Packed {model.name} in {model.path}. All {summary.checked:,} golden rows match; "
+        f"the bundle keeps {summary.kept:,} of them, with the input columns only."
+    )
+
+
+def _names(file: ModelFile, inputs: Sequence[str] | None, sample: Any, source: str) -> tuple[str, ...] | None:
+    if inputs is not None:
+        if len(set(inputs)) != len(inputs):
+            raise BundleError(f"--inputs names a column twice: {listing(inputs)}.")
+        return tuple(inputs)
+    if file.named or isinstance(sample, np.ndarray):
+        return None
+    if hasattr(sample, "iloc") and sample.shape[1] == len(file.features):
+        return tuple(sample.columns) if all(isinstance(name, str) for name in sample.columns) else None
+    raise BundleError(f"{source} does not name its {len(file.features)} columns. Give them in order with --inputs.")
+
+
+def _from_statistics(
+    file: ModelFile, names: tuple[str, ...] | None, statistics: Statistics, fill: str | float | None, scale: str | None, only: Sequence[str] | None
+) -> _Draft:
+    if fill is None and scale is None:
+        raise BundleError("--stats needs --scale, --fill or both, to say what training did with the statistics.")
+    inputs = needed_inputs(Preprocessing(features=names), file.features)
+    numeric = [spec.name for spec in inputs if spec.type == "number" and not spec.categories]
+    if unknown := [name for name in only or () if name not in numeric]:
+        raise BundleError(f"--only names {listing(unknown)}, but the numeric inputs are: {listing(numeric)}.")
+    steps = statistics.steps(list(dict.fromkeys(only or numeric)), None if fill is None else str(fill), scale)
+    return _Draft(Preprocessing(tuple(steps), names), inputs, gaps={spec.name for spec in inputs if statistics.has_gaps(spec.name)})
+
+
+def _from_steps_file(file: ModelFile, inputs: Sequence[str] | None, path: Path, source: str) -> _Draft:
+    try:
+        preprocessing = msgspec.convert(read_yaml(path), Preprocessing)
+    except msgspec.ValidationError as error:
+        raise BundleError(f"{path.name} is not a list of steps: {error}.") from None
+    preprocessing = Preprocessing(preprocessing.steps, preprocessing.features or _names(file, inputs, None, source))
+    used = set(reaching(preprocessing.steps, feature_columns(preprocessing, file.features)))
+    if idle := [step.column for step in preprocessing.steps if step not in used]:
+        raise BundleError(f"{path.name} has steps for {listing(dict.fromkeys(idle))}, which the model never reads. Check the names.")
+    return _Draft(preprocessing, needed_inputs(preprocessing, file.features))
+
+
+def _from_fitted(transformers: Sequence[Any], estimator: Any, file: ModelFile, sample: Any, inputs: Sequence[str] | None) -> _Draft:
+    from shadowserve.models import fitted
+
+    translated = fitted.translate(transformers, estimator, file, sample, inputs)
+    return _Draft(translated.preprocessing, translated.inputs, translated.columns, translated=translated)
+
+
+def _mark_optional(draft: _Draft, named: Sequence[str], tables: Sequence[pa.Table]) -> tuple[Input, ...]:
+    names = [spec.name for spec in draft.inputs]
+    if unknown := [name for name in named if name not in names]:
+        raise BundleError(f"--optional names {listing(unknown)}, but the inputs are: {listing(names)}.")
+    gaps = {*named, *draft.gaps, *(spec.name for spec in draft.inputs for table in tables if samples.has_gaps(table, spec))}
+    return tuple(msgspec.structs.replace(spec, optional=spec.name in gaps) for spec in draft.inputs)
+
+
+def _class_names(classes: Sequence[object] | None, positive: object, estimator: Any) -> tuple[str, ...] | None:
+    if classes is not None:
+        return tuple(map(as_text, classes))
+    # XGBoost's classes are 0 and 1, and whichever way a yes or true was encoded, it became the 1.
+    negative = {"yes": "no", "true": "false"}.get(class_key(positive))
+    return (negative, as_text(positive)) if estimator is not None and negative is not None else None
+
+
+def _is_table(golden: Any) -> bool:
+    if isinstance(golden, list | tuple):
+        return bool(golden) and isinstance(golden[0], dict)
+    return isinstance(golden, str | os.PathLike) or hasattr(golden, "columns")
+
+
+def _with_results(sample: pa.Table | None, results: Any, model: Model) -> pa.Table:
+    """The sample beside its scores: one per row, a probability per row and class, or named columns."""
+    if sample is None:
+        raise BundleError("golden= has only results, so give the rows that they belong to as sample=.")
+    if not isinstance(results, dict):
+        array = np.asarray(results)
+        if array.ndim == 2 and array.shape[1] == len(model.classes):
+            results = {f"p:{name}": column for name, column in zip(model.classes, array.T, strict=True)}
+        elif array.size == len(array):
+            is_score = model.outputs.has_score and array.dtype.kind == "f"
+            results = {"score" if is_score else "prediction": array.ravel()}
+        else:
+            raise BundleError(f"golden= has the shape {array.shape}: give a score per row, or a probability per class.")
+    table = sample.select([spec.name for spec in model.inputs])
+    for name, column in results.items():
+        if len(column) != len(table):
+            raise BundleError(f"golden= has {len(column):,} results, but the sample has {len(table):,} rows.")
+        table = table.append_column(name, pa.array(column))
+    return table
+
+
+def _own_rows(file: ModelFile, model: Model) -> golden_rows.Golden | None:
+    """A file's verification rows prove a bundle only if nothing stands between its inputs and the file."""
+    own, recipe = file.verification(), model.recipe
+    if own is None or recipe.preprocessing != Preprocessing() or recipe.classes or recipe.logits:
+        return None
+    required = [spec.name for spec in model.inputs if not spec.optional]
+    usable = [index for index, row in enumerate(own.rows) if any(row.values()) and all(row[name] is not None for name in required)]
+    expected = {name: [column[index] for index in usable] for name, column in own.expected.items()}
+    return golden_rows.Golden([own.rows[index] for index in usable], expected) if usable else None
