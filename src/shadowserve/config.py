@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import pydantic
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -42,6 +42,10 @@ class Challenger(Champion):
     sample: Annotated[Number, Field(gt=0, le=1)] = 1.0
 
 
+class Split(Champion):
+    share: Annotated[Number, Field(gt=0, lt=1)]
+
+
 class Classes(_Strict):
     positive: Text
     negative: Text
@@ -56,19 +60,31 @@ class Classes(_Strict):
 class Service(_Strict):
     champion: Champion
     challengers: Annotated[tuple[Challenger, ...], BeforeValidator(lambda given: given or ())] = ()
+    split: Annotated[tuple[Split, ...], BeforeValidator(lambda given: given or ())] = ()
     classes: Classes | None = None
     entity: Text | None = None
+    redact: tuple[Text, ...] = ()
+    keep_days: Annotated[Number, Field(gt=0, le=36_500)] | None = None
+    logging: Literal["required", "best-effort"] = "required"
 
     @pydantic.model_validator(mode="after")
     def _each_once(self) -> Self:
-        models = [self.champion.model, *(challenger.model for challenger in self.challengers)]
-        if repeated := [model for model in models if models.count(model) > 1]:
-            raise ValueError(f"{repeated[0]} is listed twice")
+        for others in (self.challengers, self.split):
+            models = [self.champion.model, *(other.model for other in others)]
+            if repeated := [model for model in models if models.count(model) > 1]:
+                raise ValueError(f"{repeated[0]} is listed twice")
+        if sum(arm.share for arm in self.split) >= 1:
+            raise ValueError("the shares of a split must leave some for the champion")
+        if self.split and self.entity is None:
+            raise ValueError("a split needs an entity, the field that keeps each caller with one model")
         return self
 
 
 class Evaluation(_Strict):
     segments: tuple[Text, ...] = ()
+
+    def segment_fields(self) -> list[str]:
+        return list(dict.fromkeys(self.segments))
 
 
 def read_yaml(path: Path) -> Any:
@@ -81,8 +97,12 @@ def read_yaml(path: Path) -> Any:
 
 
 def read_settings(path: Path, kind: type[Settings]) -> Settings:
+    return check_settings(read_yaml(path), path, kind)
+
+
+def check_settings(document: Any, path: Path, kind: type[Settings]) -> Settings:
     try:
-        return kind.model_validate(read_yaml(path) or {})
+        return kind.model_validate(document or {})
     except pydantic.ValidationError as error:
         problems = []
         for problem in error.errors():

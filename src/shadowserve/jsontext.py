@@ -1,9 +1,22 @@
 """JSON as Python and Java really write it, with bare NaN and Infinity."""
 
 import re
+from typing import Any
+
+import msgspec
 
 _TOKEN = re.compile(rb'("(?:[^"\\]++|\\.?)*+"?)|NaN|-?Infinity', re.DOTALL)
 _STANDARD = {b"NaN": b"null", b"Infinity": b"1e999", b"-Infinity": b"-1e999"}
+_QUICK = msgspec.json.Decoder(dict[str, Any]).decode
+_LENIENT = msgspec.json.Decoder(dict[str, Any], float_hook=float).decode
+
+
+def decode_features(text: bytes | str | msgspec.Raw) -> dict[str, Any]:
+    """A JSON object. A number that is too large for a float is infinite."""
+    try:
+        return _QUICK(text)
+    except msgspec.ValidationError:
+        return _LENIENT(text)
 
 
 def standard_json(text: bytes) -> bytes:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 # Models and endpoints are named in paths, URLs and table columns.
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
@@ -39,3 +39,11 @@ def find_class(name: object, classes: Sequence[str]) -> int | None:
 def plain(name: str) -> str:
     """A name without its case, spaces and punctuation."""
     return "".join(filter(str.isalnum, name.casefold()))
+
+
+def field_text(features: Mapping[str, object], name: str) -> str | None:
+    """A field of a row as text, found as inputs are: by its exact name, or else ignoring case."""
+    if name not in features:
+        name = next((key for key in features if key.casefold() == name.casefold()), name)
+    value = features.get(name)
+    return value if value is None or type(value) is str else as_text(value)

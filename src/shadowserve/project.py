@@ -41,29 +41,39 @@ class Project:
                 (folder / name).write_text("*\n")
         return folder
 
-    def _files(self, folder: str) -> dict[str, Path]:
-        files: dict[str, Path] = {}
+    def settings_files(self, folder: str) -> dict[str, list[Path]]:
+        """The YAML files in services/ or eval/, by endpoint."""
+        files: dict[str, list[Path]] = {}
         for path in sorted((self.root / folder).glob("[!.]*")):
-            if path.suffix in _YAML and files.setdefault(path.stem, path) != path:
-                raise ProjectError(f"{folder}/ has both {path.stem}.yaml and {path.stem}.yml. Keep one.")
+            if path.suffix in _YAML:
+                files.setdefault(path.stem, []).append(path)
         return files
 
     def endpoints(self) -> list[str]:
-        return list(self._files("services"))
+        return list(self.settings_files("services"))
+
+    def _settings_file(self, folder: str, endpoint: str) -> Path | None:
+        _check_name(endpoint, "An endpoint")
+        paths = [path for suffix in _YAML if (path := self.root / folder / f"{endpoint}{suffix}").exists()]
+        if len(paths) > 1:
+            raise ProjectError(f"{folder}/ has both {endpoint}.yaml and {endpoint}.yml. Keep one.")
+        return next(iter(paths), None)
+
+    def service_file(self, endpoint: str) -> Path:
+        path = self._settings_file("services", endpoint)
+        if path is None:
+            raise ProjectError(f'There is no endpoint "{endpoint}" in {self.root / "services"}. The endpoints are: {listing(self.endpoints())}.')
+        return path
 
     def service(self, endpoint: str) -> "Service":
         from shadowserve.config import Service, read_settings
 
-        files = self._files("services")
-        if endpoint not in files:
-            raise ProjectError(f'There is no endpoint "{endpoint}" in {self.root / "services"}. The endpoints are: {listing(files)}.')
-        _check_name(endpoint, "An endpoint")
-        return read_settings(files[endpoint], Service)
+        return read_settings(self.service_file(endpoint), Service)
 
     def evaluation(self, endpoint: str) -> "Evaluation":
         from shadowserve.config import Evaluation, read_settings
 
-        path = self._files("eval").get(endpoint)
+        path = self._settings_file("eval", endpoint)
         return Evaluation() if path is None else read_settings(path, Evaluation)
 
     def model_folder(self, name: str) -> Path:

@@ -1,7 +1,9 @@
 """A model that is ready to score: inputs, preprocessing and the model file, compiled as one program."""
 
+import contextlib
 import math
 import os
+import time
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -131,6 +133,21 @@ class Model:
     def score_rows(self, rows: Sequence[Mapping[str, Any]], binder: Binder) -> Result:
         words = Words(self._words)
         return self._finish(self._program, *binder.rows(rows, words), words)
+
+    def warm_up(self) -> float:
+        """Score a made-up row a few times. Returns the seconds that one such row takes."""
+        row = {spec.name: (spec.categories or [{"text": "", "boolean": True}.get(spec.type, 1.0)])[0] for spec in self.inputs}
+        return self.row_seconds(row, self.binder)
+
+    def row_seconds(self, row: Mapping[str, Any], binder: Binder) -> float:
+        """The processor time for one row, which other processes' work does not inflate."""
+        spans: list[float] = []
+        while len(spans) < 2 or (len(spans) < 7 and sum(spans) < 0.02):
+            started = time.thread_time()
+            with contextlib.suppress(RowError):
+                self.score_row(row, binder)
+            spans.append(time.thread_time() - started)
+        return sorted(spans)[(len(spans) - 1) // 2]
 
     def _finish(self, program: Program, matrix: Matrix, failures: Failures, words: Words) -> Result:
         if not failures:

@@ -1,0 +1,47 @@
+"""A file of labels."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shadowserve.errors import DataError
+from shadowserve.files.dates import TIMESTAMP, DateOrder, read_times
+from shadowserve.files.table import TableFile
+
+_ROUNDED = r"^\d([.,]\d+)?E\+\d+$"
+_EXACT = 2**53
+
+
+def read_ids(column: pa.ChunkedArray | pa.Array, file: str) -> pa.ChunkedArray:
+    """Ids as exact text. Ids that have lost digits on the way are refused."""
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)
+        is_exact = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2**24 if column.type == pa.float32() else _EXACT))
+        if pc.all(is_exact, min_count=0).as_py():
+            return column.cast(pa.int64()).cast(pa.string())
+        rounded = column.filter(pc.invert(is_exact))
+    else:
+        column = column.cast(pa.string())
+        rounded = column.filter(pc.match_substring(column, "E+"))
+        rounded = rounded.filter(pc.match_substring_regex(rounded, _ROUNDED))
+    if len(rounded):
+        raise DataError(
+            f"{file} has the id {rounded[0]}: a spreadsheet rounded the ids, and their last digits are lost. "
+            "Make the file again with that column saved as text."
+        )
+    return column
+
+
+def read_labels(path: Path, id_name: str, label_name: str, numeric: bool, dates: DateOrder | None) -> pa.Table:
+    """The columns id, label, time and probability; the last two are null unless the file has them."""
+    file = TableFile(path, [id_name, label_name])
+    ids = file.require(id_name, "Name the column of ids with --id.")
+    labels = file.require(label_name, "Name the column of labels with --label.")
+    time, probability = file.find("time"), file.find("selection_probability")
+    table = file.read([name for name in (labels if numeric else None, probability) if name is not None])
+    shares = pa.nulls(len(table), pa.float64()) if probability is None else table[probability]
+    if not pc.all(pc.and_(pc.greater(shares, 0), pc.less_equal(shares, 1)), min_count=0).as_py():
+        raise DataError(f'Column "{probability}" of {file.name} must be above 0 and at most 1.')
+    moments = pa.nulls(len(table), TIMESTAMP) if time is None else read_times(table[time], f'column "{time}" of {file.name}', dates)
+    return pa.table({"id": read_ids(table[ids], file.name), "label": table[labels], "time": moments, "probability": shares})

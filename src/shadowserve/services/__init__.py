@@ -1,0 +1,1 @@
+"""Endpoints at work: their releases, the gateway that serves them, and the processes that shadow them."""

@@ -1,0 +1,1 @@
+"""One gateway worker: from bytes on a socket to a logged answer."""

@@ -1,0 +1,67 @@
+"""Who may call: the holder of a key with the right or, where there are no keys, this machine alone."""
+
+import hashlib
+import ipaddress
+import os
+from functools import lru_cache
+from typing import Literal
+from urllib.parse import urlsplit
+
+from shadowserve.services.gateway.replies import Headers, RequestError
+
+Right = Literal["predict", "label", "read"]
+
+_RIGHTS: tuple[Right, ...] = ("predict", "label", "read")
+_FORWARDING = frozenset(
+    b"forwarded via x-forwarded-for x-forwarded-host x-forwarded-proto x-forwarded-server x-real-ip "
+    b"x-client-ip true-client-ip cf-connecting-ip x-envoy-external-address".split()
+)
+_ADVICE = "To serve other callers, set SHADOWSERVE_PREDICT_KEYS, SHADOWSERVE_LABEL_KEYS and SHADOWSERVE_READ_KEYS."
+
+
+@lru_cache(256)
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+@lru_cache(256)
+def _names_this_machine(authority: bytes) -> bool:
+    try:
+        return b"@" not in authority and is_loopback(urlsplit(f"//{authority.decode().strip()}").hostname or "")
+    except ValueError:
+        return False
+
+
+def configured_keys() -> dict[bytes, set[Right]]:
+    """By their digests, so that looking one up takes no time that depends on a key."""
+    keys: dict[bytes, set[Right]] = {}
+    for right in _RIGHTS:
+        for key in os.environ.get(f"SHADOWSERVE_{right.upper()}_KEYS", "").replace(",", " ").split():
+            keys.setdefault(hashlib.sha256(key.encode()).digest(), set()).add(right)
+    return keys
+
+
+class Access:
+    def __init__(self) -> None:
+        self._keys = configured_keys()
+        self.has_keys = bool(self._keys)
+
+    def check(self, rights: tuple[Right, ...], headers: Headers, peer: str) -> None:
+        """Raises RequestError unless the caller has one of the rights."""
+        if not self._keys:
+            host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
+            # A web page on another site can make a browser on this machine send a request.
+            is_foreign = origin is not None and origin.partition(b"://")[2] != host
+            if is_foreign or not is_loopback(peer) or not _names_this_machine(host) or not _FORWARDING.isdisjoint(headers):
+                raise RequestError(403, f"Without keys, only direct calls from this machine are answered. {_ADVICE}")
+            return
+        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+        held = self._keys.get(hashlib.sha256(key.strip()).digest()) if scheme.lower() == b"bearer" else None
+        if held is None:
+            raise RequestError(401, "Send a valid key in the header Authorization: Bearer <key>.")
+        if held.isdisjoint(rights):
+            raise RequestError(403, f"This key does not have the right to {rights[0]}.")

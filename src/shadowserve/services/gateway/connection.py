@@ -1,0 +1,268 @@
+"""One HTTP/1.1 connection, in the place of uvicorn's.
+
+A prediction takes less time than the task, events and timer that ASGI spends on a request, so requests
+are answered straight from the parser's callback. uvicorn still accepts connections, does TLS and shuts down.
+"""
+
+import asyncio
+import time
+import zlib
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import httptools
+
+from shadowserve.services.gateway import limits
+from shadowserve.services.gateway.replies import STATUS_LINES, Handler, Headers, Outcome, Reply, RequestError
+from shadowserve.services.logs import log_crash
+
+Router = Callable[[bytes, bytes, Headers, str], Handler]
+"""From a method, a target, headers and the peer's address. Raises RequestError before the body is read."""
+
+_LINGER_SECONDS = 2.0
+_TOO_LARGE = RequestError(413, f"The body is larger than the limit of {limits.BODY_BYTES >> 20} MB.")
+_OVERLOADED = RequestError(503, "The gateway is overloaded. Try again shortly.")
+_INTERNAL = RequestError(500, "The gateway failed on this request, and logged no prediction for it.")
+
+
+@dataclass
+class Traffic:
+    """What one worker's connections share."""
+
+    route: Router
+    refused: Callable[[int], None]
+    connections: set["Connection"] = field(default_factory=set)
+    held_bytes: int = 0
+
+    def enforce_deadlines(self) -> None:
+        now = time.monotonic()
+        for connection in list(self.connections):
+            connection.check(now)
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, traffic: Traffic, server_state: Any, **_: object) -> None:
+        self._traffic, self._server = traffic, server_state
+        self._parser = httptools.HttpRequestParser(self)
+        self._target = b""
+        self._headers: Headers = {}
+        self._chunks: list[bytes] = []
+        self._handler: Handler | RequestError | None = None  # None until the headers are complete
+        self._head_bytes = self._body_bytes = self._held = 0
+        self._backlog: deque[tuple[Handler | RequestError, Headers, bytes, bool, bool]] = deque()
+        self._work: asyncio.Future[None] | None = None
+        self._is_reading = self._is_ending = self._is_deaf = self._is_blocked = False
+        self._activity, self._seen, self._since = 0, -1, 0.0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._peer = str((transport.get_extra_info("peername") or [""])[0])
+        self._server.connections.add(self)
+        self._traffic.connections.add(self)
+        if len(self._traffic.connections) > limits.CONNECTIONS:
+            self._give_up(_OVERLOADED)
+
+    def connection_lost(self, _: Exception | None) -> None:
+        self._server.connections.discard(self)
+        self._traffic.connections.discard(self)
+        self._backlog.clear()
+        self._hold(-self._held)
+        del self._parser  # it refers back to this object
+
+    def eof_received(self) -> bool:
+        """A caller that has finished sending may still be waiting for its answer."""
+        self._is_ending = True
+        return self._work is not None and self._transport.get_extra_info("sslcontext") is None
+
+    def pause_writing(self) -> None:
+        self._is_blocked = True
+        self._transport.pause_reading()
+
+    def resume_writing(self) -> None:
+        self._is_blocked = False
+        self._drain()
+
+    def data_received(self, data: bytes) -> None:
+        if self._is_deaf:
+            return
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        except httptools.HttpParserError:
+            self._give_up(RequestError(400, "The request is not valid HTTP/1.1."))
+        if self._is_reading and self._handler is None:
+            self._head_bytes += len(data)
+            if self._head_bytes > limits.HEADER_BYTES + len(data):
+                self._give_up(RequestError(431, f"The headers are larger than {limits.HEADER_BYTES >> 10} KB."))
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java offers HTTP/2 with every call, and the parser would then skip the body. Parse it again without."""
+        method, headers = self._parser.get_method(), self._headers
+        if headers.pop(b"upgrade", None) is None:
+            self._give_up(RequestError(405, "The gateway is no proxy."))
+            return
+        lines = [b"%s %s HTTP/1.1" % (method, self._target), *(b"%s: %s" % pair for pair in headers.items()), b"", rest]
+        self._parser = httptools.HttpRequestParser(self)
+        self.data_received(b"\r\n".join(lines))
+
+    def on_message_begin(self) -> None:
+        self._target, self._headers, self._handler = b"", {}, None
+        self._head_bytes = self._body_bytes = 0
+        self._is_reading = True
+        self._activity += 1
+
+    def on_url(self, part: bytes) -> None:
+        self._target += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self._handler is None:  # and not a trailer
+            self._headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        if self._parser.should_upgrade() or self._is_deaf:
+            return
+        headers = self._headers
+        try:
+            self._handler = self._traffic.route(self._parser.get_method(), self._target, headers, self._peer)
+        except RequestError as error:
+            self._handler = error
+        if int(headers.get(b"content-length", 0)) > limits.BODY_BYTES:
+            self._give_up(self._handler if isinstance(self._handler, RequestError) else _TOO_LARGE)
+        elif b"expect" in headers and self._work is None:
+            self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def on_body(self, chunk: bytes) -> None:
+        self._body_bytes += len(chunk)
+        if self._body_bytes > limits.BODY_BYTES:
+            self._give_up(_TOO_LARGE)
+        elif not isinstance(self._handler, RequestError) and not self._is_deaf:
+            self._chunks.append(chunk)
+            self._hold(len(chunk))
+            if self._traffic.held_bytes > limits.HELD_BYTES:
+                self._handler = _OVERLOADED
+                self._hold(-sum(map(len, self._chunks)))
+                self._chunks.clear()
+
+    def on_message_complete(self) -> None:
+        if self._handler is None or self._is_deaf:
+            return
+        self._is_reading = False
+        self._activity += 1
+        body, parser = b"".join(self._chunks), self._parser
+        self._chunks.clear()
+        self._backlog.append((self._handler, self._headers, body, parser.should_keep_alive(), parser.get_method() == b"HEAD"))
+        self._drain()
+
+    def _hold(self, size: int) -> None:
+        self._held += size
+        self._traffic.held_bytes += size
+
+    def _drain(self) -> None:
+        """Answer requests in the order in which they came."""
+        while self._backlog and self._work is None and not self._is_blocked:
+            handler, headers, body, keep_alive, is_head = self._backlog.popleft()
+            outcome: Outcome
+            try:
+                if isinstance(handler, RequestError):
+                    outcome = handler.reply
+                    self._traffic.refused(outcome[0])
+                else:
+                    outcome = handler(headers, _inflate(body, headers) if b"content-encoding" in headers else body)
+            except Exception as error:
+                outcome = _reply_for(error)
+            if isinstance(outcome, tuple):
+                self._send(outcome, len(body), keep_alive, is_head)
+            else:
+                self._work = asyncio.ensure_future(self._finish(outcome, len(body), keep_alive, is_head))
+        if self._backlog:
+            self._transport.pause_reading()
+        elif not self._is_blocked and not self._transport.is_reading() and not self._transport.is_closing():
+            self._transport.resume_reading()
+
+    async def _finish(self, outcome: Awaitable[Reply], size: int, keep_alive: bool, is_head: bool) -> None:
+        try:
+            reply = await outcome
+        except Exception as error:
+            reply = _reply_for(error)
+        self._work = None
+        self._activity += 1
+        if not self._transport.is_closing():
+            self._send(reply, size, keep_alive, is_head)
+            self._drain()
+
+    def _send(self, reply: Reply, size: int, keep_alive: bool, is_head: bool) -> None:
+        status, headers, body = reply
+        self._hold(-size)
+        is_last = not keep_alive or (self._is_ending and not self._backlog)
+        headers += b"connection: close\r\n" if is_last else b"connection: keep-alive\r\n"
+        self._transport.write(b"%s%scontent-length: %d\r\n\r\n%s" % (STATUS_LINES[status], headers, len(body), b"" if is_head else body))
+        if is_last:
+            self._backlog.clear()
+            if self._is_deaf:
+                # Closing on a caller that is still sending would destroy the reply before it is read.
+                asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._transport.close)
+            else:
+                self._is_deaf = True
+                self._transport.close()
+
+    def _give_up(self, error: RequestError) -> None:
+        """Refuse the request that is being read, and take no more."""
+        if not self._is_deaf:
+            self._is_deaf, self._is_reading = True, False
+            self._hold(-sum(map(len, self._chunks)))
+            self._chunks.clear()
+            self._backlog.append((error, {}, b"", False, False))
+            self._drain()
+
+    def check(self, now: float) -> None:
+        """Called a few times a second, which spares each request a timer."""
+        if self._activity != self._seen or self._work is not None:
+            self._seen, self._since = self._activity, now
+        elif now - self._since > limits.READ_SECONDS and (self._is_blocked or self._transport.is_closing()):
+            self._transport.abort()
+        elif now - self._since > limits.READ_SECONDS and self._is_reading:
+            self._give_up(RequestError(408, f"The request did not arrive within {limits.READ_SECONDS:g} s."))
+        elif now - self._since > (limits.IDLE_SECONDS if self._activity else 6 * limits.READ_SECONDS):
+            self._transport.close()
+
+    def retire(self, within: float) -> None:
+        """uvicorn calls this and `shutdown`."""
+        self._is_ending = True
+
+    def shutdown(self) -> None:
+        self._is_ending = True
+        # A request may be on its way already, so an idle connection gets a moment to deliver it.
+        asyncio.get_running_loop().call_later(0.25, self._close_if_idle)
+
+    def _close_if_idle(self) -> None:
+        if not self._is_reading and self._work is None and not self._backlog:
+            self._transport.close()
+
+
+def _reply_for(error: Exception) -> Reply:
+    if isinstance(error, RequestError):
+        return error.reply
+    log_crash("request failed", error)
+    return _INTERNAL.reply
+
+
+def _inflate(body: bytes, headers: Headers) -> bytes:
+    encoding = headers[b"content-encoding"].strip().lower()
+    # Some Java clients name the character set here.
+    if encoding in (b"identity", b"utf-8", b""):
+        return body
+    if encoding not in (b"gzip", b"deflate"):
+        raise RequestError(415, "The Content-Encoding must be gzip or deflate.")
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    try:
+        inflated = inflater.decompress(body, limits.BODY_BYTES + 1)
+    except zlib.error:
+        inflated = b""
+    if len(inflated) > limits.BODY_BYTES:
+        raise RequestError(413, f"The body is larger than the limit of {limits.BODY_BYTES >> 20} MB once decompressed.")
+    if not inflater.eof or inflater.unused_data:
+        raise RequestError(400, f"The body is not one whole {encoding.decode()} stream.")
+    return inflated

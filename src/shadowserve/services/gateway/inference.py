@@ -1,0 +1,206 @@
+"""The Open Inference Protocol over REST, under /v2. Its model is our endpoint.
+
+The protocol has no nulls, row ids or failures of single rows. Ours: NaN or null is missing; a BYTES input
+`row_id` gives ids; and a request in which any row fails is refused whole, with nothing logged.
+"""
+
+import math
+import struct
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from shadowserve.errors import listing
+from shadowserve.services.gateway import limits
+from shadowserve.services.gateway.endpoint import Answer, Call, Endpoint, Failure, new_id
+from shadowserve.services.gateway.native import parse
+from shadowserve.services.gateway.replies import JSON, Headers, Reply, RequestError, encode
+
+ROW_ID = "row_id"
+_KINDS = {"BOOL": "?", "FP16": "<f2", "FP32": "<f4", "FP64": "<f8", "BYTES": "O"}
+_KINDS |= {f"{sign}INT{8 * size}": f"<{code}{size}" for sign, code in (("", "i"), ("U", "u")) for size in (1, 2, 4, 8)}
+_DATATYPES = {"number": "FP64", "boolean": "BOOL", "text": "BYTES"}
+_LENGTH = struct.Struct("<I")
+
+
+class _Parameters(msgspec.Struct, gc=False):
+    binary_data_size: int | None = None
+
+
+class _Tensor(msgspec.Struct, gc=False):
+    name: str
+    shape: list[int]
+    datatype: str
+    data: list[Any] | None = None
+    parameters: _Parameters | None = None
+
+
+class _Wanted(msgspec.Struct, gc=False):
+    name: str
+
+
+class _Request(msgspec.Struct, gc=False):
+    inputs: list[_Tensor]
+    id: str | None = None
+    outputs: list[_Wanted] | None = None
+
+
+_QUICK, _LENIENT = msgspec.json.Decoder(_Request).decode, msgspec.json.Decoder(_Request, float_hook=float).decode
+
+
+def _decode(text: bytes) -> _Request:
+    try:
+        return _QUICK(text)
+    except msgspec.ValidationError:
+        return _LENIENT(text)
+
+
+def _bad(tensor: _Tensor, problem: str) -> RequestError:
+    return RequestError(400, f'The input "{tensor.name[:100]}" {problem}.')
+
+
+def _binary_values(tensor: _Tensor, content: bytes) -> list[Any]:
+    try:
+        if tensor.datatype != "BYTES":
+            return list(np.frombuffer(content, _KINDS[tensor.datatype]).tolist())
+        texts, at = [], 0
+        while at < len(content):
+            start, at = at + 4, at + 4 + _LENGTH.unpack_from(content, at)[0]
+            texts.append(content[start:at].decode())
+        if at == len(content):
+            return texts
+    except (ValueError, struct.error):
+        pass
+    raise _bad(tensor, f"has binary data that is not {tensor.datatype}{' in UTF-8' * (tensor.datatype == 'BYTES')}")
+
+
+def _read(headers: Headers, body: bytes) -> tuple[_Request, list[list[Any]], int]:
+    """The request, each input's values as a flat list, and the number of rows."""
+    length = headers.get(b"inference-header-content-length")
+    if length is not None and not (length.strip().isdigit() and len(length) < 10 and int(length) <= len(body)):
+        raise RequestError(400, "Inference-Header-Content-Length must be a length within the body.")
+    at = len(body) if length is None else int(length)
+    request, columns = parse(body if length is None else body[:at], _decode), []
+    if not request.inputs:
+        raise RequestError(400, "The request has no inputs.")
+    for tensor in request.inputs:
+        values, shape = tensor.data, tensor.shape
+        if tensor.datatype not in _KINDS:
+            raise _bad(tensor, f"has a datatype that is not one of: {listing(_KINDS, 20)}")
+        if values is None:
+            size = tensor.parameters and tensor.parameters.binary_data_size
+            if size is None or not 0 <= size <= len(body) - at:
+                raise _bad(tensor, "has neither data nor binary data within the body")
+            values, at = _binary_values(tensor, body[at : at + size]), at + size
+        elif values and type(values[0]) is list:
+            if len(shape) != 2 or any(type(row) is not list or len(row) != shape[1] for row in values):
+                raise _bad(tensor, f"has nested data that does not have the shape {shape[:8]}")
+            values = [value for row in values for value in row]
+        if shape != [len(values)] and not (len(shape) == 2 and shape[0] >= 0 < shape[1] and shape[0] * shape[1] == len(values)):
+            raise _bad(tensor, f"has {len(values)} values and the shape {shape[:8]}, where [rows] or [rows, columns] is needed")
+        columns.append(values)
+    if at != len(body):
+        raise RequestError(400, "The body has binary data that belongs to no input.")
+    counts = {tensor.shape[0] for tensor in request.inputs}
+    if len(counts) > 1:
+        raise RequestError(400, f"The inputs have different numbers of rows: {listing(sorted(counts))}.")
+    if (rows := counts.pop()) > limits.ROWS:
+        raise RequestError(413, f"The request has {rows:,} rows, and the limit is {limits.ROWS:,}.")
+    return request, columns, rows
+
+
+def _calls(endpoint: Endpoint, request: _Request, columns: list[list[Any]], rows: int) -> list[Call]:
+    names, order = [tensor.name for tensor in request.inputs], endpoint.input_names
+    ids = None
+    if ROW_ID in names:
+        del request.inputs[names.index(ROW_ID)]
+        ids = columns.pop(names.index(ROW_ID))
+        names.remove(ROW_ID)
+        if len(ids) != rows or not all(type(one) in (str, int) for one in ids):
+            raise RequestError(400, f'The input "{ROW_ID}" needs one text or whole number per row.')
+    elif request.id:
+        ids = [request.id] if rows == 1 else [f"{request.id}:{index}" for index in range(rows)]
+    ids = [new_id() for _ in range(rows)] if ids is None else [str(one) or new_id() for one in ids]
+    if ids and max(map(len, ids)) > limits.ID_CHARACTERS:
+        raise RequestError(422, f"An id is longer than {limits.ID_CHARACTERS} characters.")
+
+    # One tensor may hold all the inputs side by side. Others beside it are further fields.
+    wide = [index for index, values in enumerate(columns) if len(values) != rows]
+    if not wide and len(order) == 1 == len(names):
+        names = order
+    if not wide:
+        features = [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+    elif len(wide) == 1 and len(columns[wide[0]]) == rows * len(order):
+        del names[wide[0]]
+        block, width = columns.pop(wide[0]), len(order)
+        features = [dict(zip(order, block[start : start + width], strict=True)) for start in range(0, len(block), width)]
+        for name, values in zip(names, columns, strict=True):
+            for row, value in zip(features, values, strict=True):
+                row[name] = value
+        names = [*order, *names]
+    else:
+        raise _bad(request.inputs[wide[-1]], f"must have one column, or one for each of: {listing(order, 40)}")
+    if rows and (not features or len(features[0]) != len(names)):
+        raise RequestError(400, "The request has no input but ids, or has two inputs with one name.")
+    return [(row_id, None, row, encode(row)) for row_id, row in zip(ids, features, strict=True)]
+
+
+def _outputs(endpoint: Endpoint) -> dict[str, tuple[str, int]]:
+    """Each output's datatype and columns; 0 columns is a plain vector."""
+    model, record = endpoint.champion.model, endpoint.record
+    outputs = {"prediction": ("BYTES" if record.classes else "FP64", 0)}
+    if record.classes and (model.outputs.has_score or model.outputs.probabilities is not None):
+        outputs["score"] = ("FP64", 0)
+    if record.task == "multiclass" and model.outputs.probabilities is not None:
+        outputs["probabilities"] = ("FP64", len(record.classes))
+    return outputs | {ROW_ID: ("BYTES", 0), "model": ("BYTES", 0)}
+
+
+def _data(name: str, answers: Sequence[Answer], width: int) -> list[Any]:
+    if name == "probabilities":
+        return [share for one in answers for share in (one.probabilities.values() if one.probabilities else [math.nan] * width)]
+    return [getattr(one, "id" if name == ROW_ID else name) for one in answers]
+
+
+def infer(endpoint: Endpoint, headers: Headers, body: bytes) -> Reply:
+    started = perf_counter()
+    request, columns, rows = _read(headers, body)
+    offered = _outputs(endpoint)
+    if request.outputs:
+        wanted = [output.name for output in request.outputs]
+        if not offered.keys() >= set(wanted):
+            raise RequestError(400, f"The outputs are: {listing(offered)}.")
+    else:
+        wanted = [name for name in offered if name != "model" and (name != ROW_ID or rows != 1)]
+    calls = _calls(endpoint, request, columns, rows)
+    results = endpoint.answer(calls)
+    answers = [result for result in results if isinstance(result, Answer)]
+    if len(answers) < rows:
+        failed = [(index, result) for index, result in enumerate(results) if isinstance(result, Failure)]
+        endpoint.log([calls[index] for index, _ in failed], [result for _, result in failed], started)
+        message = listing((f"row {index}: {result.error}" for index, result in failed), 5)
+        raise RequestError(422, message, fields=failed[0][1].fields)
+    endpoint.log(calls, results, started)
+    outputs = [
+        {"name": name, "datatype": datatype, "shape": [rows, width] if width else [rows], "data": _data(name, answers, width)}
+        for name in wanted
+        for datatype, width in [offered[name]]
+    ]
+    request_id = request.id or (answers[0].id if rows == 1 else new_id())
+    return 200, JSON, encode({"model_name": endpoint.name, "model_version": endpoint.release_id, "id": request_id, "outputs": outputs})
+
+
+def describe(endpoint: Endpoint) -> dict[str, Any]:
+    return {
+        "name": endpoint.name,
+        "versions": [endpoint.release_id],
+        "platform": "shadowserve",
+        "inputs": [{"name": spec.name, "datatype": _DATATYPES[spec.type], "shape": [-1]} for spec in endpoint.inputs],
+        "outputs": [
+            {"name": name, "datatype": datatype, "shape": [-1, width] if width else [-1]}
+            for name, (datatype, width) in _outputs(endpoint).items()
+        ],
+    }

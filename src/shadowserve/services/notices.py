@@ -1,0 +1,97 @@
+"""What running processes tell each other and `status`, through small files. None of it is needed for safety."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import psutil
+
+from shadowserve import times
+
+_LIVE_MICROSECONDS = 10_000_000
+Notice = TypeVar("Notice", bound=msgspec.Struct)
+
+
+class EndpointNotice(msgspec.Struct, frozen=True):
+    release: str | None  # that is serving
+    problem: str | None  # why the one in the file is not
+
+
+class Tallies(msgspec.Struct):
+    """Counts since a worker started, keyed by their labels joined with tabs."""
+
+    counters: dict[str, dict[str, float]] = {}
+    histograms: dict[str, dict[str, tuple[list[int], float]]] = {}
+
+
+class WorkerNotice(msgspec.Struct, frozen=True):
+    pid: int
+    gateway: int  # the process that started the workers
+    time: int
+    journal: str | None  # why it cannot be written
+    endpoints: dict[str, EndpointNotice]
+    tallies: Tallies
+
+
+class ModelNotice(msgspec.Struct):
+    failure: str | None = None
+    is_stuck: bool = False  # the failure is more than one lost process, so nobody should wait for it
+    scored: int = 0  # as far as its mark in the store, or less
+    waiting_since: int | None = None  # when the oldest row that it is known to be owed was received
+    seconds: float | None = None  # for one row
+    # By endpoint, since the scorer started: rows scored, failed, compared with the answer, and differing.
+    counts: dict[str, list[int]] = {}
+
+
+class ScorerNotice(msgspec.Struct):
+    pid: int = 0
+    time: int = 0
+    problem: str | None = None
+    models: dict[str, ModelNotice] = {}
+
+
+class SealerNotice(msgspec.Struct, frozen=True):
+    pid: int = 0
+    time: int = 0
+    problem: str | None = None
+
+
+def post(data: Path, name: str, notice: msgspec.Struct) -> None:
+    # On a full disk the notice only goes stale.
+    with contextlib.suppress(OSError):
+        (data / "run").mkdir(exist_ok=True)
+        draft = data / "run" / f".{name}.{os.getpid()}"
+        draft.write_bytes(msgspec.json.encode(notice))
+        draft.replace(data / "run" / f"{name}.json")
+
+
+def read(data: Path, pattern: str, kind: type[Notice]) -> list[Notice]:
+    notices = []
+    for path in (data / "run").glob(f"{pattern}.json"):
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            notices.append(msgspec.json.decode(path.read_bytes(), type=kind))
+    return notices
+
+
+def scorer(data: Path) -> ScorerNotice:
+    return next(iter(read(data, "scorer", ScorerNotice)), ScorerNotice())
+
+
+def sealer(data: Path) -> SealerNotice:
+    return next(iter(read(data, "sealer", SealerNotice)), SealerNotice())
+
+
+def live_workers(data: Path, pattern: str = "worker-*") -> list[WorkerNotice]:
+    """Those that are running."""
+    workers = read(data, pattern, WorkerNotice)
+    return [worker for worker in workers if times.now() - worker.time < _LIVE_MICROSECONDS and psutil.pid_exists(worker.pid)]
+
+
+def forget_workers(data: Path) -> None:
+    """Drop what the workers of gateways that have ended left behind."""
+    running = {str(worker.gateway) for worker in live_workers(data)} - {str(os.getpid())}
+    for path in (data / "run").glob("worker-*.json"):
+        if path.name.split("-")[1] not in running:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,106 @@
+"""From an endpoint's file to a release whose live models are loaded and checked."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+from shadowserve.config import Service
+from shadowserve.errors import ProjectError, ShadowserveError
+from shadowserve.models.manifest import read_manifest
+from shadowserve.models.model import Model
+from shadowserve.names import plain
+from shadowserve.project import Project
+from shadowserve.services import fit
+from shadowserve.services.vetting import objection_to
+from shadowserve.store.catalog import Catalog, EndpointRecord, Release, Role, check_unchanged
+
+DEFAULT_THRESHOLD = 0.5
+
+
+@dataclass(frozen=True)
+class Loaded:
+    release: Release
+    endpoint: EndpointRecord
+    models: Mapping[str, Model]  # the champion, and those of the split
+    absent: bool = False  # whether a challenger's bundle could not be read
+
+    def register(self, catalog: Catalog) -> None:
+        """Record what rows will refer to, before the first of them is logged."""
+        for model in self.models.values():
+            catalog.add_model(fit.model_record(model))
+        catalog.add_endpoint(self.endpoint)
+        catalog.add_release(self.release)
+
+
+class Planner:
+    def __init__(self, project: Project, catalog: Catalog, load: Callable[[str], Model] | None = None) -> None:
+        self.project, self.catalog = project, catalog
+        self._load = load or partial(fit.load_bundle, project)
+
+    def plan(self, name: str, service: Service | None = None) -> Loaded:
+        """The release that an endpoint's file asks for. A challenger that is broken does not stop it."""
+        service = service or self.project.service(name)
+        models = {role.model: self._load(role.model) for role in (service.champion, *service.split)}
+        champion, threshold = models[service.champion.model], service.champion.threshold
+        if threshold is None and champion.task == "binary" and fit.score_kind(champion) == "probability":
+            threshold = DEFAULT_THRESHOLD
+        inputs = {model.name: [spec.name for spec in model.inputs] for model in models.values()}
+        for challenger in service.challengers:
+            with contextlib.suppress(ShadowserveError):
+                inputs[challenger.model] = [spec.name for spec in read_manifest(self.project.bundle(challenger.model)).recipe.inputs]
+        release = Release(
+            endpoint=name,
+            champion=Role(champion.name, threshold),
+            challengers=tuple(Role(one.model, one.threshold, one.sample) for one in service.challengers),
+            split=tuple(Role(one.model, one.threshold, one.share) for one in service.split),
+            entity=service.entity,
+            segments=self._segments(name),
+            fields=tuple(sorted({field for fields in inputs.values() for field in fields})),
+            redact=service.redact,
+            keep_days=service.keep_days,
+            best_effort=service.logging == "best-effort",
+        )
+        hidden = set(map(plain, service.redact))
+        for model in release.shadows():
+            if needed := [field for field in inputs.get(model, ()) if plain(field) in hidden]:
+                raise ProjectError(f'"{needed[0]}" cannot be redacted: {model} is scored from the log, and needs it.')
+        loaded = self._checked(release, self._endpoint(name, service, champion), models)
+        return replace(loaded, absent=any(one.model not in inputs for one in service.challengers))
+
+    def _segments(self, name: str) -> tuple[str, ...]:
+        """Copying these fields only makes evaluation quicker, so a mistake in eval/ never stops a release."""
+        try:
+            return tuple(self.project.evaluation(name).segment_fields())
+        except ShadowserveError:
+            return ()
+
+    def check_split(self, loaded: Loaded, serving: Release | None) -> None:
+        """A model that joins a split goes live, so it must pass what `promote` asks."""
+        live = {role.model for role in (serving.champion, *serving.split)} if serving else set()
+        for role in loaded.release.split:
+            if role.model not in live and (objection := objection_to(self.project, loaded.models[role.model], loaded.release)):
+                raise ProjectError(f"{objection} It cannot be in a split.")
+
+    def restore(self, release: Release) -> Loaded:
+        """A release that has served before."""
+        endpoint = self.catalog.endpoint(release.endpoint)
+        assert endpoint is not None
+        return self._checked(release, endpoint, {role.model: self._load(role.model) for role in (release.champion, *release.split)})
+
+    def _endpoint(self, name: str, service: Service, champion: Model) -> EndpointRecord:
+        recorded, wanted = self.catalog.endpoint(name), fit.own_record(name, champion)
+        if service.classes is None:
+            return recorded or wanted
+        if wanted.task != "binary":
+            raise ProjectError(f"`classes` is for binary endpoints, and {champion.name} is {champion.task}.")
+        wanted = EndpointRecord(name, "binary", (service.classes.negative, service.classes.positive))
+        check_unchanged(recorded or wanted, wanted)
+        return wanted
+
+    def _checked(self, release: Release, endpoint: EndpointRecord, models: Mapping[str, Model]) -> Loaded:
+        for role in (release.champion, *release.split):
+            fit.class_order(models[role.model], endpoint)
+            fit.check_threshold(models[role.model], role.threshold)
+            self.catalog.check_model(fit.model_record(models[role.model]))
+        return Loaded(release, endpoint, models)

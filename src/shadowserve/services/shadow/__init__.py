@@ -1,0 +1,1 @@
+"""What runs beside the workers: the sealer, and the scorers of challengers."""

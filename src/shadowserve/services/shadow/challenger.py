@@ -1,0 +1,83 @@
+"""Scores logged rows with a challenger. This runs in a process of its own, which may be killed."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from shadowserve.errors import ShadowserveError
+from shadowserve.models.binding import Binder
+from shadowserve.models.inputs import RowError
+from shadowserve.models.model import Model
+from shadowserve.models.result import VALUE, Result
+from shadowserve.project import Project
+from shadowserve.services import fit
+from shadowserve.services.shadow.messages import Reply, Request
+from shadowserve.store.catalog import Catalog, EndpointRecord
+from shadowserve.jsontext import decode_features
+
+_TURN_SECONDS = 1.0
+_MOST_AT_ONCE = 2048
+_MOST_MODELS = 256
+
+
+def _record(reply: Reply, result: Result, model: Model, endpoint: EndpointRecord) -> None:
+    values, nothing = result.lines[:, VALUE], [None] * len(result)
+    scores = values if endpoint.task == "regression" else result.scores
+    if model.outputs.classes:
+        names = np.array([*fit.class_names(model, endpoint), None], object)
+        reply.predictions.extend(names[np.where(values == values, values, -1).astype(int)].tolist())
+    else:
+        reply.predictions.extend(nothing)
+    errors = result.errors
+    if endpoint.task == "multiclass" and result.probabilities is not None:
+        scores = result.probabilities.max(axis=1)
+        lines = result.probabilities[:, fit.class_order(model, endpoint)].tolist()
+        reply.probabilities.extend(None if error else line for line, error in zip(lines, errors, strict=True))
+    else:
+        reply.probabilities.extend(nothing)
+    reply.scores.extend(nothing if scores is None else scores.tolist())
+    reply.errors.extend(errors)
+
+
+def serve(root: str) -> Callable[[bytes], bytes]:
+    project = Project(Path(root))
+    catalog = Catalog(project.data)
+
+    @lru_cache(_MOST_MODELS)
+    def load(name: str) -> Model:
+        model = fit.load_bundle(project, name)
+        catalog.add_model(fit.model_record(model))
+        return model
+
+    def score(request: Request) -> Reply:
+        try:
+            model, release = load(request.model), catalog.releases()[request.release]
+            endpoint = catalog.endpoint(release.endpoint)
+            assert endpoint is not None
+            fit.class_order(model, endpoint)
+        except (ShadowserveError, OSError) as error:
+            return Reply(refusal=str(error))
+        reply, binder = Reply(record=fit.model_record(model)), model.binder_beside(release.fields)
+        rows = msgspec.json.decode(request.features, type=list[msgspec.Raw])
+        started, size, sound = time.thread_time(), 1, None
+        while (done := len(reply.errors)) < len(rows) and time.thread_time() - started < _TURN_SECONDS:
+            part = list(map(decode_features, rows[done : done + size]))
+            _record(reply, model.score_rows(part, binder), model, endpoint)
+            sound = sound or (part[0] if reply.errors[done] is None else None)
+            size = min(size * 4, _MOST_AT_ONCE)
+        return msgspec.structs.replace(reply, seconds=None if sound is None else model.row_seconds(sound, binder))
+
+    def handle(message: bytes) -> bytes:
+        try:
+            reply = score(msgspec.msgpack.decode(message, type=Request))
+        except Exception as error:
+            reply = Reply(crash=f"it raised {type(error).__name__}")
+        return msgspec.msgpack.encode(reply)
+
+    return handle

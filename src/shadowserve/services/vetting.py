@@ -1,0 +1,59 @@
+"""What a model must pass before it answers callers: it is verified, and it scores recent requests."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from shadowserve.jsontext import decode_features
+from shadowserve.models.model import Model
+from shadowserve.project import Project
+from shadowserve.services.children import Child, ChildError, Limits
+from shadowserve.store.catalog import Release
+
+_RECENT_ROWS = 1000
+
+
+def _recent(root: str, endpoint: str) -> bytes:
+    """The features of the endpoint's latest requests, as a JSON array."""
+    from shadowserve.store.queries import endpoint_views
+    from shadowserve.store.sealer import seal
+    from shadowserve.store.tables import Store
+
+    store = Store(Project(Path(root)).data)
+    seal(store)
+    with endpoint_views(store, endpoint) as connection:
+        rows = connection.execute(f"SELECT features FROM predictions ORDER BY received DESC LIMIT {_RECENT_ROWS}").fetchall()
+    return f"[{','.join(features for (features,) in rows)}]".encode()
+
+
+def serve(root: str) -> Callable[[bytes], bytes]:
+    return lambda endpoint: _recent(root, endpoint.decode())
+
+
+def _recent_in_child(root: str, endpoint: str) -> bytes:
+    """A gateway worker never loads the store's libraries."""
+    child = Child(f"{__name__}:serve", root)
+    try:
+        return child.call(endpoint.encode(), Limits(seconds=120, megabytes=4096))
+    finally:
+        child.close()
+
+
+def objection_to(project: Project, model: Model, release: Release) -> str | None:
+    """Why a model should not answer for an endpoint, if there is a reason."""
+    if model.manifest is None or model.manifest.golden is None:
+        return f"{model.name} is unverified: it was packed without golden rows."
+    try:
+        sent = _recent_in_child(str(project.root.resolve()), release.endpoint)
+    except ChildError:
+        return f"{model.name} could not be tried on recent requests, because the store cannot be read."
+    rows = list(map(decode_features, msgspec.json.decode(sent, type=list[msgspec.Raw])))
+    problems = model.score_rows(rows, model.binder_beside(release.fields)).problems()
+    if not problems:
+        return None
+    # Only the field is named: this may be logged, and a problem's text can quote a value.
+    field = Counter(found[0].field for found in problems.values()).most_common(1)[0][0]
+    cause = "it gives no result" if field is None else f'most often because of "{field}"'
+    return f"{model.name} fails on {len(problems):,} of the last {len(rows):,} logged requests, {cause}."

@@ -1,0 +1,134 @@
+"""What logged rows refer to: endpoints' classes, models' identities and releases. Each is written once."""
+
+import hashlib
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import msgspec
+
+from shadowserve.disk import replacing, write_once
+from shadowserve.errors import ProjectError, listing
+
+FORMAT = 1
+
+Task = Literal["binary", "multiclass", "regression"]
+ScoreKind = Literal["probability", "higher", "lower", "none"]
+Record = TypeVar("Record", bound=msgspec.Struct)
+
+
+class EndpointRecord(msgspec.Struct, frozen=True):
+    name: str
+    task: Task
+    classes: tuple[str, ...]  # a binary endpoint's are the negative, then the positive
+
+    def __str__(self) -> str:
+        if self.task == "binary":
+            return f'binary, with "{self.classes[1]}" as the positive class and "{self.classes[0]}" as the negative'
+        return f"multiclass, with the classes {listing(self.classes)}" if self.classes else "a regression"
+
+
+class ModelRecord(msgspec.Struct, frozen=True):
+    name: str
+    hash: str
+    score: ScoreKind  # "higher" and "lower" are points, and say which way the positive class lies
+    trained_until: int
+
+
+class Role(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A model's place in a release."""
+
+    model: str
+    threshold: float | None = None
+    share: float = 1.0  # of the rows: those mirrored to a challenger, or routed to a split
+
+
+class Release(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Everything that decides how an endpoint answers and logs."""
+
+    endpoint: str
+    champion: Role
+    challengers: tuple[Role, ...] = ()
+    split: tuple[Role, ...] = ()
+    entity: str | None = None
+    segments: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()  # the inputs of all its models
+    redact: tuple[str, ...] = ()
+    keep_days: float | None = None
+    best_effort: bool = False
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:12]
+
+    def shadows(self) -> dict[str, Role]:
+        """The models that score rows which another answered. In a split, every live model sees every row."""
+        live = [Role(role.model, role.threshold) for role in (*self.split, self.champion)] if self.split else []
+        return {role.model: role for role in (*self.challengers, *live)}
+
+
+class Catalog:
+    def __init__(self, data: Path) -> None:
+        self._folder = data / "catalog"
+        self._releases: dict[str, Release] = {}
+        written = write_once(data / "format", str(FORMAT).encode()).strip().decode(errors="replace")
+        if written != str(FORMAT):
+            raise ProjectError(f"{data} has data format {written}, and this Shadowserve reads {FORMAT}. Upgrade it.")
+
+    def _path(self, kind: str, name: str) -> Path:
+        return self._folder / kind / f"{name.replace(':', '@')}.json"
+
+    def _read(self, kind: str, name: str, record: type[Record]) -> Record | None:
+        path = self._path(kind, name)
+        return msgspec.json.decode(path.read_bytes(), type=record) if path.exists() else None
+
+    def _add(self, kind: str, name: str, record: Record) -> Record:
+        return msgspec.json.decode(write_once(self._path(kind, name), msgspec.json.encode(record)), type=type(record))
+
+    def endpoint(self, name: str) -> EndpointRecord | None:
+        return self._read("endpoints", name, EndpointRecord)
+
+    def model(self, name: str) -> ModelRecord | None:
+        return self._read("models", name, ModelRecord)
+
+    def add_endpoint(self, record: EndpointRecord) -> None:
+        check_unchanged(self._add("endpoints", record.name, record), record)
+
+    def add_model(self, record: ModelRecord) -> None:
+        self._add("models", record.name, record)
+        self.check_model(record)
+
+    def check_model(self, record: ModelRecord) -> None:
+        if (self.model(record.name) or record).hash != record.hash:
+            raise ProjectError(
+                f"{record.name} has been logged with another content hash, so its scores would be mixed up "
+                "with that model's. Restore the bundle, or pack this one as a new version."
+            )
+
+    def add_release(self, release: Release) -> None:
+        self._add("releases", release.id, release)
+
+    def releases(self) -> dict[str, Release]:
+        """Every release that has served, by id."""
+        for path in (self._folder / "releases").glob("[!.]*.json"):
+            if path.stem not in self._releases:
+                self._releases[path.stem] = msgspec.json.decode(path.read_bytes(), type=Release)
+        return self._releases
+
+    def last_good(self, endpoint: str) -> Release | None:
+        """The release that last loaded, which keeps serving while the endpoint's file is wrong."""
+        return self._read("serving", endpoint, Release)
+
+    def set_last_good(self, release: Release) -> None:
+        if self.last_good(release.endpoint) != release:
+            path = self._path("serving", release.endpoint)
+            path.parent.mkdir(exist_ok=True)
+            with replacing(path) as draft:
+                draft.write_bytes(msgspec.json.encode(release))
+
+
+def check_unchanged(recorded: EndpointRecord, wanted: EndpointRecord) -> None:
+    if recorded != wanted:
+        raise ProjectError(
+            f'The endpoint "{recorded.name}" is {recorded}. This release would make it {wanted}, which changes '
+            "what its answers and labels mean. Keep the classes, or give the endpoint a new name."
+        )

@@ -1,0 +1,82 @@
+"""Erases one entity: its rows, their scores and their labels, from every file that held them."""
+
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from shadowserve.errors import ProjectError
+from shadowserve.jsontext import decode_features
+from shadowserve.names import field_text
+from shadowserve.store import journal
+from shadowserve.store.privacy import Pseudonyms
+from shadowserve.store.queries import endpoint_views
+from shadowserve.store.sealer import seal, set_aside
+from shadowserve.store.tables import Store, Table, quoted
+from shadowserve.store.upkeep import undisturbed
+
+_KEYS_AT_ONCE = 5000
+_PATIENCE = 30.0
+
+
+@dataclass(frozen=True)
+class Erased:
+    rows: int
+    labels: int
+
+
+def _empty_journal(store: Store) -> None:
+    """Wait until every segment that holds rows now has been finished, sealed and deleted."""
+    with store.predictions.writing():
+        held = [path for slot in journal.slots(store.data) for path in journal.segments(slot) if path.stat().st_size]
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        seal(store)
+        if not any(path.exists() for path in held):
+            return
+        if time.monotonic() > deadline:
+            raise ProjectError("A gateway worker is not letting go of its journal, so nothing was erased. Restart the gateway.")
+        time.sleep(0.2)
+
+
+def _delete(table: Table, keys: pa.Table) -> None:
+    for group in keys.group_by("source").aggregate([("sequence", "list")]).to_pylist():
+        sequences = group["sequence_list"]
+        for start in range(0, len(sequences), _KEYS_AT_ONCE):
+            numbers = ", ".join(map(str, sequences[start : start + _KEYS_AT_ONCE]))
+            table.delete(f"source = {quoted(group['source'])} AND sequence IN ({numbers})")
+
+
+def erase(store: Store, endpoint: str, field: str, entity: str) -> Erased:
+    _empty_journal(store)
+    with ExitStack() as held:
+        # With every writer paused, files can be deleted at once without taking one that is being committed.
+        held.enter_context(undisturbed(store))
+        for table in store.tables:
+            held.enter_context(table.writing())
+        connection = held.enter_context(endpoint_views(store, endpoint))
+        names = [entity, Pseudonyms(store.data)(entity)]
+        keys = connection.execute("SELECT source, sequence FROM predictions WHERE entity IN ?", [names]).fetchall()
+        # Rows that were logged before the endpoint named this entity have it among their features only.
+        earlier = [key for key, release in store.catalog.releases().items() if release.entity != field]
+        query = "SELECT source, sequence, features FROM predictions WHERE list_contains(?::VARCHAR[], release)"
+        for batch in connection.execute(query, [earlier]).to_arrow_reader(20_000):
+            rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
+            keys += [(source, sequence) for source, sequence, sent in rows if field_text(decode_features(sent), field) == entity]
+        schema = pa.schema({"source": pa.string(), "sequence": pa.int64()})
+        found = pa.Table.from_pylist([dict(zip(schema.names, key, strict=True)) for key in set(keys)], schema)
+        connection.register("found", found)
+        query = "SELECT source, sequence FROM imports WHERE id IN (SELECT id FROM predictions JOIN found USING (source, sequence))"
+        labels = connection.execute(query).to_arrow_table()
+        # The rows go last, so that running this again after a crash finds the rest.
+        for table, doomed in ((store.labels, labels), (store.scores, found), (store.predictions, found)):
+            _delete(table, doomed)
+        for table in store.tables:
+            table.delta.vacuum(retention_hours=0, dry_run=False, enforce_retention_duration=False, full=True)
+            for leftover in table.path.rglob("*.parquet#*"):
+                leftover.unlink()
+        for path in set_aside(store.data):
+            if any(name.encode() in path.read_bytes() for name in names):
+                path.unlink()
+    return Erased(len(found), len(labels))

@@ -1,0 +1,109 @@
+"""An endpoint's log as one table: a line per answered row, with its label, every model's score and its fields."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import duckdb
+import msgspec
+import pyarrow as pa
+
+from shadowserve.files.writing import write_table
+from shadowserve.jsontext import decode_features
+from shadowserve.store.catalog import EndpointRecord
+from shadowserve.store.queries import endpoint_views
+from shadowserve.store.tables import Store, quoted
+
+_BATCH_ROWS = 20_000
+_TEXTS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+class _Fields:
+    """Gives each field the narrowest type that holds all of its values exactly."""
+
+    def __init__(self) -> None:
+        self._kinds: dict[str, set[object]] = {}
+
+    def learn(self, documents: Sequence[str]) -> None:
+        rows = list(map(decode_features, documents))
+        for name in dict.fromkeys(name for keys in dict.fromkeys(map(tuple, rows)) for name in keys):
+            values = [row.get(name) for row in rows]
+            kinds = self._kinds.setdefault(name, set())
+            kinds |= (found := set(map(type, values)) - {type(None)})
+            if int in found:
+                largest = max(abs(value) for value in values if type(value) is int)
+                kinds |= {limit for limit in (53, 63) if largest >= 2**limit}
+
+    def types(self) -> dict[str, pa.DataType]:
+        def narrowest(kinds: set[object]) -> pa.DataType:
+            if kinds == {bool}:
+                return pa.bool_()
+            if kinds and kinds <= {int, 53}:
+                return pa.int64()
+            return pa.float64() if kinds and kinds <= {int, float} else pa.string()
+
+        return {name: narrowest(kinds) for name, kinds in self._kinds.items()}
+
+    def columns(self, documents: Sequence[str]) -> Iterator[pa.Array]:
+        rows = list(map(decode_features, documents))
+        raw: list[dict[str, msgspec.Raw]] = []
+        for name, kind in self.types().items():
+            values = [row.get(name) for row in rows]
+            if kind == pa.string() and self._kinds[name] - {str}:
+                # Among mixed values, one that is not text appears as the JSON that was sent.
+                raw = raw or list(map(_TEXTS.decode, documents))
+                values = [
+                    value if value is None or isinstance(value, str) else bytes(sent[name]).decode()
+                    for value, sent in zip(values, raw, strict=True)
+                ]
+            yield pa.array(values, kind)
+
+
+def logged_models(connection: duckdb.DuckDBPyConnection) -> list[str]:
+    """Those that answered, then those that only shadowed."""
+    query = """SELECT model FROM (SELECT DISTINCT model, 0 AS kind FROM predictions UNION SELECT DISTINCT model, 1 FROM scores)
+               GROUP BY model ORDER BY min(kind), model"""
+    return [name for (name,) in connection.execute(query).fetchall()]
+
+
+def _query(endpoint: EndpointRecord, models: Sequence[str], store: Store) -> tuple[str, list[str]]:
+    regression = endpoint.task == "regression"
+    columns = {"id": "p.id", "time": "p.time", "model": "p.model", "prediction": "p.score" if regression else "p.prediction"}
+    columns["label"] = "CAST(l.label AS DOUBLE)" if regression else "l.label"
+    joins = []
+    for index, model in enumerate(models):
+        shadow, record = f"s{index}", store.catalog.model(model)
+        joins.append(f"LEFT JOIN (FROM scores WHERE model = {quoted(model)}) {shadow} ON (p.source, p.sequence) = ({shadow}.source, {shadow}.sequence)")
+        parts = {"score": "score"}
+        if endpoint.task == "multiclass" or (endpoint.task == "binary" and record is not None and record.score == "none"):
+            parts["prediction"] = "prediction"
+        for title, column in parts.items():
+            columns[f"{title}:{model}"] = f"CASE WHEN p.model = {quoted(model)} THEN p.{column} ELSE {shadow}.{column} END"
+        columns[f"error:{model}"] = f"{shadow}.error"
+    columns |= {"release": "p.release", "assigned": "p.assigned"}
+    query = f"""SELECT {", ".join(columns.values())}, p.features FROM predictions p LEFT JOIN labels l ON p.id = l.id
+                {" ".join(joins)} ORDER BY p.received, p.source, p.sequence"""
+    return query, list(columns)
+
+
+def export(store: Store, endpoint: EndpointRecord, path: Path, since: int | None, advance: Callable[[int], None]) -> int:
+    """Returns the number of rows written."""
+    with endpoint_views(store, endpoint.name, since) as connection:
+        fields = _Fields()
+        for batch in connection.execute("SELECT features FROM predictions").to_arrow_reader(_BATCH_ROWS):
+            fields.learn(batch[0].to_pylist())
+        query, names = _query(endpoint, logged_models(connection), store)
+        reader = connection.execute(query).to_arrow_reader(_BATCH_ROWS)
+        types = dict(zip(names, reader.schema.types, strict=False))
+        # A field that looks like one of our own columns is set apart too.
+        taken = {name.casefold() for name in names}
+        for name, kind in fields.types().items():
+            collides = name.casefold() in taken or name.casefold().startswith(("feature:", "score:", "error:", "prediction:"))
+            types[f"feature:{name}" if collides or not name else name] = kind
+        schema = pa.schema(types)
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for batch in reader:
+                yield pa.record_batch([*batch.columns[:-1], *fields.columns(batch.columns[-1].to_pylist())], schema=schema)
+                advance(len(batch))
+
+        return write_table(path, schema, batches())

@@ -1,0 +1,139 @@
+"""The journal: what a gateway worker writes before it answers.
+
+Each worker holds a numbered slot, a folder of numbered segments, and appends to the last of them. A
+record is a marker, a length, a checksum and one request in MessagePack. A write survives the death of
+the process at once, and a power cut after the next `tend`.
+"""
+
+import contextlib
+import os
+import struct
+import threading
+import time
+import uuid
+import zlib
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+from typing import TypeAlias
+
+import msgspec
+
+from shadowserve import disk
+
+MARKER = b"\xc1SJ\x01"  # MessagePack never uses 0xc1; the last byte is the format's version
+HEADER = struct.Struct("<4sII")
+_SEGMENT_SECONDS = 2.0
+_PROBE_BYTES = 65_536
+
+Row: TypeAlias = tuple[
+    str,  # id
+    int | None,  # the event's time, if it was sent
+    bytes,  # the features, as JSON
+    str | None,  # entity
+    dict[str, str] | None,  # segments
+    str,  # the model that it was assigned to
+    float,  # the probability of that assignment
+    str,  # the model that answered
+    str | None,  # the class that was answered
+    float | None,  # the score, or a regression's value
+    list[float] | None,  # a multiclass model's probabilities
+]
+Entry: TypeAlias = tuple[str, int, list[Row]]  # release, time of receipt, rows
+
+
+def source(data: Path) -> str:
+    """The name of this machine's journal. With a row's sequence number, it is the row's key."""
+    return disk.write_once(data / "journal" / "source", uuid.uuid4().hex[:16].encode()).decode()
+
+
+def slots(data: Path) -> list[Path]:
+    return sorted(path for path in (data / "journal").glob("*") if path.name.isdecimal())
+
+
+def segments(slot: Path) -> list[Path]:
+    return sorted(slot.glob("*.journal"))
+
+
+def new_segment(slot: Path) -> Path:
+    """Only the holder of the slot's lock may call this. The last segment is never deleted, so numbers rise."""
+    existing = segments(slot)
+    path = slot / f"{int(existing[-1].stem) + 1 if existing else 0:010d}.journal"
+    path.touch(0o600)
+    return path
+
+
+class Journal:
+    """One worker's end of the journal. `failure` says why it cannot be written, while it cannot."""
+
+    def __init__(self, data: Path) -> None:
+        source(data)
+        candidates = (data / "journal" / str(number) for number in count())
+        self._slot, self._claim = next((slot, lock) for slot in candidates if (lock := disk.try_lock(slot / "lock")))
+        self._lock, self._encode = threading.Lock(), msgspec.msgpack.Encoder().encode
+        disk.sync(self._slot.parent)
+        self.failure: str | None = None
+        self._file = os.open(new_segment(self._slot), os.O_WRONLY | os.O_APPEND)
+        self._size, self._opened, self._is_torn = 0, time.monotonic(), False
+        disk.sync(self._slot)
+
+    def append(self, release: str, received: int, rows: Sequence[Row]) -> None:
+        """Raises OSError unless the whole request was written."""
+        body = self._encode((release, received, rows))
+        record = HEADER.pack(MARKER, len(body), zlib.crc32(body)) + body
+        with self._lock:
+            try:
+                if self._is_torn:
+                    raise OSError(0, self.failure)
+                written = os.write(self._file, record)
+                while written < len(record):  # the second try raises the reason
+                    written += os.write(self._file, record[written:])
+            except OSError as error:
+                self.failure, self._is_torn = error.strerror, True
+                with contextlib.suppress(OSError):
+                    os.ftruncate(self._file, self._size)
+                    self._is_torn = False
+                raise
+            self._size += written
+
+    def tend(self) -> None:
+        """Force what was written onto the disk, and begin a new segment so that the sealer can drop the old."""
+        try:
+            if self._size:
+                os.fsync(self._file)
+            is_old = self._size and time.monotonic() - self._opened > _SEGMENT_SECONDS
+            if is_old or self._is_torn or os.fstat(self._file).st_nlink == 0:
+                self._turn()
+            if self.failure is not None:
+                self.append(" " * _PROBE_BYTES, 0, [])
+                self.failure = None
+        except OSError as error:
+            self.failure = error.strerror
+
+    def _turn(self) -> None:
+        # The sealer takes a segment as finished once a later one exists, so nothing is appended meanwhile.
+        with self._lock:
+            old, self._is_torn = self._file, True
+            self._file = os.open(new_segment(self._slot), os.O_WRONLY | os.O_APPEND)
+            self._size, self._opened, self._is_torn = 0, time.monotonic(), False
+        try:
+            disk.sync(self._slot)
+            os.fsync(old)
+        finally:
+            os.close(old)
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_torn, self.failure = True, "the gateway is stopping"
+            os.fsync(self._file)
+            os.close(self._file)
+            self._claim.close()
+
+
+def unsealed_bytes(data: Path) -> int:
+    """The size of the journal, part of which may be sealed and about to be trimmed."""
+    total = 0
+    for path in (path for slot in slots(data) for path in segments(slot)):
+        with contextlib.suppress(FileNotFoundError):
+            total += path.stat().st_size
+    return total

@@ -1,0 +1,134 @@
+"""Takes labels into the store. The latest import wins, and a label may arrive before its row."""
+
+import math
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shadowserve import times
+from shadowserve.errors import DataError, listing
+from shadowserve.names import as_text, class_key, find_class
+from shadowserve.store.catalog import EndpointRecord
+from shadowserve.store.queries import endpoint_views
+from shadowserve.store.sealer import seal
+from shadowserve.store.tables import TIME, Store, quoted
+
+
+@dataclass(frozen=True)
+class LabelCounts:
+    """`joined`, `unchanged`, `not_in_log` and `conflicting` count ids; the other two count lines."""
+
+    joined: int
+    unchanged: int
+    not_in_log: int
+    without_id: int
+    blank: int
+    conflicting: int
+
+
+@dataclass(frozen=True)
+class Imported:
+    counts: LabelCounts
+    name: str | None  # of the import, if it stored anything
+    lookalike: tuple[str, str] | None  # an id that is not in the log, and a logged one that it resembles
+
+
+def class_names(labels: pa.ChunkedArray, endpoint: EndpointRecord, mapping: Mapping[str, str]) -> pa.ChunkedArray:
+    """Labels as the endpoint's own class names, or numbers as text; null where they are blank."""
+    translations = {class_key(old): new for old, new in mapping.items()}
+    distinct, names, unknown = labels.unique(), [], []
+    for value in distinct.to_pylist():
+        text = "" if value is None or value != value else as_text(value).strip()
+        text = translations.get(class_key(text), text) if text else text
+        names.append(_class_name(text, endpoint) if text else None)
+        unknown += [f'"{text[:40]}"'] * bool(text and names[-1] is None)
+    if unknown:
+        wanted = f"one of the classes {listing(endpoint.classes)}" if endpoint.classes else "a number"
+        raise DataError(
+            f"A label must be {wanted}, and these are not: {listing(unknown, 6)}. Nothing was imported. "
+            "In a file, --map OLD=NEW translates a label, and --map OLD= makes it blank."
+        )
+    return pa.array(names, pa.string()).take(pc.index_in(labels, distinct))
+
+
+def _class_name(text: str, endpoint: EndpointRecord) -> str | None:
+    if endpoint.classes:
+        position = find_class(text, endpoint.classes)
+        return None if position is None else endpoint.classes[position]
+    try:
+        return as_text(number) if math.isfinite(number := float(text)) else None
+    except ValueError:
+        return None
+
+
+_SORT = """
+    CREATE TEMP TABLE sorted AS
+    WITH own AS (
+        SELECT id, min(label) AS label, min(label) <> max(label) AS conflicting, max(time) AS time,
+               max(probability) AS probability
+        FROM given WHERE id <> '' AND label IS NOT NULL GROUP BY id
+    ), earlier AS (
+        SELECT id, arg_max(label, received) AS label FROM imports SEMI JOIN own USING (id) GROUP BY id
+    ), logged AS (
+        SELECT DISTINCT id FROM predictions SEMI JOIN own USING (id)
+    )
+    SELECT own.*, logged.id IS NOT NULL AS logged, own.label IS NOT DISTINCT FROM earlier.label AS known
+    FROM own LEFT JOIN earlier USING (id) LEFT JOIN logged USING (id)
+"""
+_COUNT = """
+    SELECT count(*) FILTER (logged AND NOT known AND NOT conflicting),
+           count(*) FILTER (logged AND known AND NOT conflicting),
+           count(*) FILTER (NOT logged AND NOT conflicting),
+           (SELECT count(*) FROM given WHERE coalesce(id, '') = ''),
+           (SELECT count(*) FROM given WHERE id <> '' AND label IS NULL),
+           count(*) FILTER (conflicting)
+    FROM sorted
+"""
+_LOOKALIKE = r"""
+    SELECT sorted.id, predictions.id FROM sorted JOIN predictions
+    ON regexp_replace(ltrim(trim(sorted.id), '0'), '\.0$', '') = ltrim(predictions.id, '0') WHERE NOT logged LIMIT 1
+"""
+
+
+def import_labels(
+    store: Store, endpoint: EndpointRecord, given: pa.Table, origin: str, mapping: Mapping[str, str], dry_run: bool = False
+) -> Imported:
+    """`given` has the columns id (text), label, time and probability. The labels are durable on return."""
+    given = given.set_column(given.column_names.index("label"), "label", class_names(given["label"], endpoint, mapping))
+    seal(store)
+    with store.labels.writing(), endpoint_views(store, endpoint.name) as connection:
+        connection.register("given", given)
+        connection.execute(_SORT)
+        counts = LabelCounts(*connection.execute(_COUNT).fetchall()[0])
+        lookalike = connection.execute(_LOOKALIKE).fetchone() if counts.not_in_log else None
+        fresh = connection.execute("SELECT id, label, time, probability FROM sorted WHERE NOT known AND NOT conflicting").to_arrow_table()
+        if dry_run or not len(fresh):
+            return Imported(counts, None, lookalike)
+        # An import is later than the one before it, whatever the clock says.
+        latest = connection.execute("SELECT coalesce(epoch_us(max(received)), 0) FROM imports").fetchall()[0][0]
+        name, now = uuid.uuid4().hex[:8], pa.scalar(max(times.now(), latest + 1), TIME)
+        columns = {"source": name, "endpoint": endpoint.name, "origin": origin, "received": now}
+        rows = {column: pa.repeat(value, len(fresh)) for column, value in columns.items()}
+        rows |= {"sequence": pa.arange(0, len(fresh)), "id": fresh["id"], "label": fresh["label"]}
+        rows |= {"time": fresh["time"].fill_null(now), "probability": fresh["probability"].fill_null(1.0)}
+        store.labels.append(pa.table(rows))
+    return Imported(counts, name, lookalike)
+
+
+def list_imports(store: Store, endpoint: str) -> pa.Table:
+    with endpoint_views(store, endpoint) as connection:
+        query = 'SELECT source AS "import", min(received) AS time, min(origin) AS source, count(*) AS labels FROM imports GROUP BY 1 ORDER BY 2'
+        return connection.execute(query).to_arrow_table()
+
+
+def undo_import(store: Store, endpoint: str, name: str) -> int:
+    """Remove the labels that one import added or changed, so that earlier ones hold again."""
+    known = list_imports(store, endpoint)["import"].to_pylist()
+    if name not in known:
+        raise DataError(f'"{endpoint}" has no import "{name}". Its imports are: {listing(known)}.')
+    with store.labels.writing():
+        store.labels.refresh()
+        return store.labels.delete(f"source = {quoted(name)} AND endpoint = {quoted(endpoint)}")

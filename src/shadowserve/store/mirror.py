@@ -1,0 +1,53 @@
+"""Which logged rows a model is owed. It follows from the rows alone, so every process agrees on it."""
+
+import hashlib
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shadowserve.store.catalog import Release
+from shadowserve.store.tables import Store, among, quoted
+
+COLUMNS = ("sequence", "release", "model")
+
+
+def shares_by_model(releases: Mapping[str, Release]) -> dict[str, dict[str, float]]:
+    """For each model, the share of rows that each release mirrors to it."""
+    shares: dict[str, dict[str, float]] = {}
+    for key, release in releases.items():
+        for model, role in release.shadows().items():
+            shares.setdefault(model, {})[key] = role.share
+    return shares
+
+
+def _draws(sequences: NDArray[np.int64], model: str) -> NDArray[np.float64]:
+    """A number in [0, 1) per row that looks random, and differs between models (SplitMix64)."""
+    state = sequences.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    state += np.frombuffer(hashlib.sha256(model.encode()).digest()[:8], "<u8")
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
+    return ((state ^ (state >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+
+
+def mirrored(rows: pa.Table | pa.RecordBatch, model: str, shares: Mapping[str, float]) -> NDArray[np.float64]:
+    """For each row that is mirrored to a model, the probability that it had of that; 0 for the others."""
+    position = pc.index_in(rows["release"], pa.array(list(shares), pa.string())).fill_null(len(shares))
+    share = np.array([*shares.values(), 0.0])[position.to_numpy()]
+    is_own = pc.equal(rows["model"], model).to_numpy(zero_copy_only=False)
+    return np.where((_draws(rows["sequence"].to_numpy(), model) < share) & ~is_own, share, 0.0)
+
+
+def pending(store: Store, endpoint: str) -> dict[str, int]:
+    """For each model, how many of an endpoint's sealed rows it has yet to score."""
+    releases = {key: release for key, release in store.catalog.releases().items() if release.endpoint == endpoint}
+    counts, sealed = {}, store.sealed()
+    for model, shares in shares_by_model(releases).items():
+        start, counts[model] = store.scores.mark(store.scored_mark(model)) or 0, 0
+        if start < sealed:
+            predicate = f"source = {quoted(store.source)} AND sequence >= {start} AND {among('release', shares)}"
+            batches = store.predictions.scan(COLUMNS, predicate)
+            counts[model] = sum(int(np.count_nonzero(mirrored(batch, model, shares))) for batch in batches)
+    return counts

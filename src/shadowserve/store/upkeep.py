@@ -1,0 +1,59 @@
+"""Keeps the store small: joins small files, drops expired rows, and deletes files that nothing uses."""
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+
+import pyarrow as pa
+from deltalake import CommitProperties
+
+from shadowserve import disk, times
+from shadowserve.store.tables import WRITER, Store, Table, moment, quoted
+
+_FILE_BYTES = 32 << 20
+_SMALL_FILES_TODAY = 60
+_DAY = 86_400_000_000
+
+
+def undisturbed(store: Store) -> AbstractContextManager[None]:
+    """Held by whatever rewrites or deletes the store's files."""
+    return disk.locked(store.data / "locks" / "upkeep")
+
+
+def compact(table: Table, most_today: int = _SMALL_FILES_TODAY) -> None:
+    """Today's small files are joined when there are many, and an earlier day's when there are two."""
+    table.refresh()
+    files = pa.table(table.delta.get_add_actions(flatten=True))
+    if not len(files):
+        return
+    sizes = zip(files["partition.day"].to_pylist(), files["size_bytes"].to_pylist(), strict=True)
+    today = times.to_datetime(times.now()).date()
+    for day, count in Counter(day for day, size in sizes if size < _FILE_BYTES / 4).items():
+        if count > (most_today if day >= today else 1):
+            before = table.delta.version()
+            table.delta.optimize.compact(
+                [("day", "=", day.isoformat())],
+                _FILE_BYTES,
+                max_concurrent_tasks=1,
+                writer_properties=WRITER,
+                commit_properties=CommitProperties(max_commit_retries=100),
+            )
+            table.sync_since(before)
+
+
+def expire(store: Store, keep_days: Mapping[str, float]) -> None:
+    """Drop what each endpoint received longer ago than it keeps."""
+    for table in store.tables if keep_days else ():
+        with table.writing():
+            table.refresh()
+            for endpoint, days in keep_days.items():
+                predicate = f"endpoint = {quoted(endpoint)} AND received < {moment(times.now() - int(days * _DAY))}"
+                if table.files(predicate):
+                    table.delete(predicate)
+
+
+def sweep(store: Store) -> None:
+    """An hour's grace keeps the files of readers and writers that are at work."""
+    for table in store.tables:
+        table.refresh()
+        table.delta.vacuum(retention_hours=1, dry_run=False, full=True)
