@@ -1,15 +1,18 @@
 """The files that users write: services/<endpoint>.yaml and eval/<endpoint>.yaml."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import pydantic
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from shadowserve.errors import ProjectError
 from shadowserve.names import NAME, as_text, class_key
+from shadowserve.times import parse_age
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -22,6 +25,13 @@ def _model_name(text: str) -> str:
 
 def _scalar_text(value: object) -> object:
     return as_text(value) if isinstance(value, int | float) else value
+
+
+def _age(value: object) -> int:
+    age = 0 if value == 0 else parse_age(str(value))
+    if age is None:
+        raise ValueError("an age is written like 12h or 30d")
+    return age
 
 
 ModelName = Annotated[str, AfterValidator(_model_name)]
@@ -80,11 +90,58 @@ class Service(_Strict):
         return self
 
 
+class LabelRules(_Strict):
+    maturity: Annotated[int, BeforeValidator(_age)] = 0  # microseconds
+    silence: Literal["unknown", "negative"] = "unknown"
+
+
+class Guardrail(_Strict):
+    """A floor or ceiling on the challenger's metric, or a limit on its loss; with `by`, in every segment."""
+
+    metric: str | None = None  # the gate's, if not given
+    by: Text | None = None
+    min: Number | None = None
+    max: Number | None = None
+    max_loss: Annotated[Number, Field(ge=0)] | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _one_limit(self) -> Self:
+        if sum(limit is not None for limit in (self.min, self.max, self.max_loss)) != 1:
+            raise ValueError("a guardrail has exactly one of min, max and max_loss")
+        return self
+
+
+class Gate(_Strict):
+    metric: str | None = None  # the task's usual one, if not given
+    margin: Number = 0.0
+    min_rows: Annotated[int, Field(ge=2)] = 1000
+    min_per_class: Annotated[int, Field(ge=0)] = 30
+    planned_rows: Annotated[int, Field(ge=1)] = 20_000
+    max_failure_rate: Annotated[Number, Field(ge=0, le=0.001)] = 0.001
+    max_latency_ms: Annotated[Number, Field(gt=0)] | None = None
+    guardrails: tuple[Guardrail, ...] = ()
+
+
 class Evaluation(_Strict):
-    segments: tuple[Text, ...] = ()
+    labels: LabelRules = LabelRules()
+    segments: Annotated[tuple[Text, ...], BeforeValidator(lambda given: given or ())] = ()
+    gate: Gate = Gate()
+
+    def all_segments(self, further: Sequence[str] = ()) -> list[str]:
+        return list(dict.fromkeys([*self.segments, *(rail.by for rail in self.gate.guardrails if rail.by), *further]))
 
     def segment_fields(self) -> list[str]:
-        return list(dict.fromkeys(self.segments))
+        return list(dict.fromkeys(field for segment in self.all_segments() for field, _ in segment_parts(segment)))
+
+
+def segment_parts(segment: str) -> list[tuple[str, str | None]]:
+    """The fields that a segment crosses, each with how it is cut: "region+age:30,50" has two."""
+    parts: list[tuple[str, str | None]] = []
+    for part in segment.split("+"):
+        field, colon, cut = part.strip().rpartition(":")
+        is_cut = colon and re.fullmatch(r"hour|day|week|month|year|q\d{1,2}|[-\d., ]+", cut)
+        parts.append((field, cut) if is_cut else (part.strip(), None))
+    return parts
 
 
 def read_yaml(path: Path) -> Any:

@@ -33,7 +33,9 @@ class Project:
         """The folder of the journal and the store, made on first use, private to its owner and hidden from git."""
         folder = self.data_path
         if "[" in str(folder) or "]" in str(folder):
-            raise ProjectError(f"Delta Lake cannot use {folder}, which has brackets in it. Set SHADOWSERVE_DATA to another folder.")
+            raise ProjectError(
+                f"Delta Lake cannot use {folder}, which has brackets in it. Set SHADOWSERVE_DATA to another folder."
+            )
         if not (folder / ".gitignore").exists():
             folder.mkdir(parents=True, exist_ok=True)
             folder.chmod(0o700)
@@ -62,7 +64,10 @@ class Project:
     def service_file(self, endpoint: str) -> Path:
         path = self._settings_file("services", endpoint)
         if path is None:
-            raise ProjectError(f'There is no endpoint "{endpoint}" in {self.root / "services"}. The endpoints are: {listing(self.endpoints())}.')
+            raise ProjectError(
+                f'There is no endpoint "{endpoint}" in {self.root / "services"}. The endpoints are: '
+                f"{listing(self.endpoints())}."
+            )
         return path
 
     def service(self, endpoint: str) -> "Service":
@@ -91,4 +96,7 @@ class Project:
 
 def _check_name(name: str, what: str) -> None:
     if not re.fullmatch(NAME, name):
-        raise ProjectError(f'{what}\'s name has up to 100 letters, digits, "_", "." and "-", and starts with a letter or digit: "{name}" does not.')
+        raise ProjectError(
+            f'{what}\'s name has up to 100 letters, digits, "_", "." and "-", and starts with a letter or digit: '
+            f'"{name}" does not.'
+        )

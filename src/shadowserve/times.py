@@ -33,12 +33,18 @@ def parse_time(text: str) -> int:
     return microseconds
 
 
+def parse_age(text: str) -> int | None:
+    """A length of time such as 12h or 30d; None for anything else."""
+    age = re.fullmatch(r"(\d{1,4}(?:\.\d+)?)([smhdw])", text.strip())
+    return None if age is None else timedelta(**{_UNITS[age[2]]: float(age[1])}) // timedelta(microseconds=1)
+
+
 def parse_since(text: str | None) -> int | None:
     """The start of a window that is given as an age, such as 30d, or as a time."""
     if text is None:
         return None
-    if age := re.fullmatch(r"(\d{1,4}(?:\.\d+)?)([smhdw])", text.strip()):
-        return now() - timedelta(**{_UNITS[age[2]]: float(age[1])}) // timedelta(microseconds=1)
+    if (age := parse_age(text)) is not None:
+        return now() - age
     try:
         return parse_time(text)
     except DataError:

@@ -56,7 +56,7 @@ def _parse(text: str, day_first: bool, where: str) -> int:
     with contextlib.suppress(ValueError, OverflowError):
         # The parser takes absent parts from its default, so two defaults agree only on a whole date.
         first, second = (
-            parser.parse(text, default, dayfirst=day_first and bool(year_last), tzinfos=_known_zone)
+            parser.parse(text, default=default, dayfirst=day_first and bool(year_last), tzinfos=_known_zone)
             for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
         )
         if first == second and (not year_last or first.day == int(year_last[1 if day_first else 3])):

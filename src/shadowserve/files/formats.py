@@ -10,10 +10,10 @@ from pathlib import Path
 import msgspec
 import pyarrow as pa
 
-from shadowserve.names import as_text
 from shadowserve.errors import DataError
 from shadowserve.files.header import find_header
 from shadowserve.jsontext import standard_json
+from shadowserve.names import as_text
 
 _BATCH_ROWS = 65_536
 _HEAD_BYTES = 1 << 20
@@ -24,7 +24,7 @@ _EXACT_DIGITS = 1e15  # a spreadsheet keeps fifteen
 @dataclass(frozen=True)
 class Contents:
     names: list[str]
-    batches: Callable[[], Iterator[pa.RecordBatch]]
+    batches: Callable[[list[str]], Iterator[pa.RecordBatch]]  # with at least the columns that are named
     separator: str | None = None
 
 
@@ -57,7 +57,7 @@ def read_separated(path: Path, wanted: Collection[str]) -> Contents:
     separator = max(headers, key=lambda candidate: headers[candidate].fit)
     names = headers[separator].names(path.name)
 
-    def batches() -> Iterator[pa.RecordBatch]:
+    def batches(columns: list[str]) -> Iterator[pa.RecordBatch]:
         if len(text.splitlines()) <= lines[separator]:
             return
         yield from pyarrow.csv.open_csv(
@@ -72,7 +72,10 @@ def read_separated(path: Path, wanted: Collection[str]) -> Contents:
                 invalid_row_handler=lambda row: "error" if row.text.strip(f"{separator} \t\x1a") else "skip",
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+                include_columns=columns,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
             ),
         )
 
@@ -82,9 +85,9 @@ def read_separated(path: Path, wanted: Collection[str]) -> Contents:
 def read_parquet(path: Path, _: Collection[str]) -> Contents:
     import pyarrow.parquet
 
-    def batches() -> Iterator[pa.RecordBatch]:
+    def batches(columns: list[str]) -> Iterator[pa.RecordBatch]:
         with pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-            yield from file.iter_batches(_BATCH_ROWS)
+            yield from file.iter_batches(_BATCH_ROWS, columns=columns)
 
     return Contents(pyarrow.parquet.read_schema(path).names, batches)
 
@@ -107,7 +110,7 @@ def read_json_lines(path: Path, _: Collection[str]) -> Contents:
 
     names = list({name: None for record in records() for name in record})
 
-    def batches() -> Iterator[pa.RecordBatch]:
+    def batches(_: list[str]) -> Iterator[pa.RecordBatch]:
         remaining = records()
         while rows := [[cell(row.get(name)) for name in names] for row in islice(remaining, _BATCH_ROWS)]:
             yield _text_batch(rows, names)
@@ -127,7 +130,9 @@ def read_workbook(path: Path, wanted: Collection[str]) -> Contents:
     except python_calamine.CalamineError as error:
         raise DataError(f"{path.name} is not a workbook that can be read: {error}") from None
     heads = [[list(map(cell, row)) for row in sheet[:_HEAD_ROWS]] for sheet in sheets]
-    found = [(header, sheet) for head, sheet in zip(heads, sheets, strict=True) if (header := find_header(head, wanted))]
+    found = [
+        (header, sheet) for head, sheet in zip(heads, sheets, strict=True) if (header := find_header(head, wanted))
+    ]
     if not found:
         raise DataError(f"{path.name} is empty.")
     best = max(header.fit[0] for header, _ in found)
@@ -137,7 +142,7 @@ def read_workbook(path: Path, wanted: Collection[str]) -> Contents:
     header, sheet = found[0]
     names = header.names(path.name)
     batch = _text_batch([list(map(cell, row)) for row in sheet[header.position + 1 :]], names)
-    return Contents(names, lambda: iter([batch]))
+    return Contents(names, lambda _: iter([batch]))
 
 
 READERS: dict[str, Callable[[Path, Collection[str]], Contents]] = {

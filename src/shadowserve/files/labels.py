@@ -17,7 +17,10 @@ def read_ids(column: pa.ChunkedArray | pa.Array, file: str) -> pa.ChunkedArray:
     """Ids as exact text. Ids that have lost digits on the way are refused."""
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
-        is_exact = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2**24 if column.type == pa.float32() else _EXACT))
+        is_exact = pc.and_(
+            pc.equal(pc.floor(column), column),
+            pc.less(pc.abs(column), 2**24 if column.type == pa.float32() else _EXACT),
+        )
         if pc.all(is_exact, min_count=0).as_py():
             return column.cast(pa.int64()).cast(pa.string())
         rounded = column.filter(pc.invert(is_exact))
@@ -43,5 +46,11 @@ def read_labels(path: Path, id_name: str, label_name: str, numeric: bool, dates:
     shares = pa.nulls(len(table), pa.float64()) if probability is None else table[probability]
     if not pc.all(pc.and_(pc.greater(shares, 0), pc.less_equal(shares, 1)), min_count=0).as_py():
         raise DataError(f'Column "{probability}" of {file.name} must be above 0 and at most 1.')
-    moments = pa.nulls(len(table), TIMESTAMP) if time is None else read_times(table[time], f'column "{time}" of {file.name}', dates)
-    return pa.table({"id": read_ids(table[ids], file.name), "label": table[labels], "time": moments, "probability": shares})
+    moments = (
+        pa.nulls(len(table), TIMESTAMP)
+        if time is None
+        else read_times(table[time], f'column "{time}" of {file.name}', dates)
+    )
+    return pa.table(
+        {"id": read_ids(table[ids], file.name), "label": table[labels], "time": moments, "probability": shares}
+    )

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from shadowserve.errors import DataError
 
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
+MISSING_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
 _GROUPED = r"[1-9]\d{0,2}"
 _EITHER = rf"^[-+]?{_GROUPED}[.,]\d{{3}}$"
 
@@ -68,7 +68,7 @@ class NumberReader:
 def _tidy(column: pa.Array) -> pa.Array:
     column = pc.replace_substring_regex(column, "[\u00a0\u202f]", " ")
     column = pc.utf8_trim_whitespace(pc.replace_substring(column, "\u2212", "-"))
-    return pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(_MISSING)), None, column)
+    return pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(MISSING_WORDS)), None, column)
 
 
 def _marks(column: pa.Array) -> set[str]:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from shadowserve.errors import DataError, listing
 from shadowserve.files.formats import READERS, read_separated
-from shadowserve.names import plain
 from shadowserve.files.numbers import NumberReader, is_text
+from shadowserve.names import plain
 
 
 class TableFile:
@@ -54,11 +54,14 @@ class TableFile:
             raise DataError(f'{self.name} has no column "{name}". It has: {listing(self.columns)}. {advice}'.strip())
         return column
 
-    def batches(self, numbers: Sequence[str] = (), keep_blank: bool = False) -> Iterator[pa.RecordBatch]:
+    def batches(
+        self, numbers: Sequence[str] = (), keep_blank: bool = False, only: Sequence[str] | None = None
+    ) -> Iterator[pa.RecordBatch]:
         """The rows, a part at a time. The columns in `numbers` are as `NumberReader.read` gives them."""
         with self._reading():
-            for batch in self._contents.batches():
-                columns = {name: _decoded(batch[name]) for name in self.columns}
+            wanted = list(dict.fromkeys(only or self.columns))
+            for batch in self._contents.batches(wanted):
+                columns = {name: _decoded(batch[name]) for name in wanted}
                 columns |= self._numbers.read({name: columns[name] for name in numbers})
                 batch = pa.record_batch(columns)
                 yield batch if keep_blank else _without_blank_rows(batch)
@@ -67,13 +70,15 @@ class TableFile:
         """All rows that are not blank, with the columns in `numbers` as float64."""
         tables = []
         for batch in self.batches(numbers):
-            columns = {name: self._floats(batch[name], name) for name in numbers}
+            columns = {name: self.floats(batch[name], name) for name in numbers}
             tables.append(pa.table({name: columns.get(name, batch[name]) for name in self.columns}))
         if not tables:
-            return pa.table({name: pa.nulls(0, pa.float64() if name in numbers else pa.string()) for name in self.columns})
+            return pa.table(
+                {name: pa.nulls(0, pa.float64() if name in numbers else pa.string()) for name in self.columns}
+            )
         return pa.concat_tables(tables)
 
-    def _floats(self, column: pa.Array, name: str) -> pa.Array:
+    def floats(self, column: pa.Array, name: str) -> pa.Array:
         try:
             return column.cast(pa.float64(), safe=False)
         except pa.ArrowException as error:

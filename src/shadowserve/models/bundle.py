@@ -62,13 +62,23 @@ def _load_bundle(folder: Path) -> Model:
     manifest = read_manifest(folder)
     name, content = f"{manifest.name}:{manifest.version}", read_bytes(folder / manifest.file)
     if manifest.recipe.content_hash(content) != manifest.hash:
-        raise BundleError(f"{name} was changed after it was packed: its files no longer give its hash. Restore {folder}, or pack a new version.")
-    model = compile_model(read_model(content, manifest.file), manifest.recipe, manifest.file)
+        raise BundleError(
+            f"{name} was changed after it was packed: its files no longer give its hash. "
+            f"Restore {folder}, or pack a new version."
+        )
+    model = compile_model(read_model(content, manifest.file, manifest.recipe.engine), manifest.recipe, manifest.file)
     if manifest.golden is not None:
         rows = (folder / GOLDEN).read_bytes() if (folder / GOLDEN).is_file() else b""
         if sha256(rows) != manifest.golden.hash:
-            raise BundleError(f"The golden rows of {name} were changed or removed after packing. Restore {folder / GOLDEN}.")
-        golden.check(model, msgspec.json.decode(rows, type=golden.Golden), manifest.golden.tolerance, f"the golden rows of {name}")
+            raise BundleError(
+                f"The golden rows of {name} were changed or removed after packing. Restore {folder / GOLDEN}."
+            )
+        golden.check(
+            model,
+            msgspec.json.decode(rows, type=golden.Golden),
+            manifest.golden.tolerance,
+            f"the golden rows of {name}",
+        )
     model.manifest = manifest
     return model
 

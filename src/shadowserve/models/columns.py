@@ -30,7 +30,9 @@ def select_columns(binder: Binder, table: Any, order: Sequence[str]) -> Columns:
         raise DataError("A sparse matrix does not say whether its gaps are zeros or missing. Pass a dense one.")
     if isinstance(table, np.ndarray):
         if table.ndim != 2 or table.shape[1] not in (len(order), len(binder.inputs)):
-            raise DataError(f"An array needs a line per row and a column for each of: {listing(order)}. Its shape is {table.shape}.")
+            raise DataError(
+                f"An array needs a line per row and a column for each of: {listing(order)}. Its shape is {table.shape}."
+            )
         if table.shape[1] != len(binder.inputs):
             table = table[:, [order.index(spec.name) for spec in binder.inputs]]
         plain = table.dtype.kind in "fiu" and all(spec.type == "number" for spec in binder.inputs)

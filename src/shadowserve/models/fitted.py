@@ -105,7 +105,15 @@ def _column(data: Any, index: int) -> Any:
 
 def _type_of(values: Any) -> InputType | None:
     first = next((value for value in values if not is_missing(value)), None)
-    return None if first is None else "text" if isinstance(first, str) else "boolean" if isinstance(first, bool | np.bool_) else "number"
+    return (
+        None
+        if first is None
+        else "text"
+        if isinstance(first, str)
+        else "boolean"
+        if isinstance(first, bool | np.bool_)
+        else "number"
+    )
 
 
 def _feature_order(file: ModelFile, transformer: Any, made: Any, count: int) -> list[int]:
@@ -114,25 +122,48 @@ def _feature_order(file: ModelFile, transformer: Any, made: Any, count: int) -> 
     if not file.named or len(wanted) == count == 1:
         return list(range(count))
     try:
-        names = [str(name) for name in (made.columns if hasattr(made, "columns") else transformer.get_feature_names_out())]
+        names = [
+            str(name) for name in (made.columns if hasattr(made, "columns") else transformer.get_feature_names_out())
+        ]
     except (AttributeError, ValueError):
         names = []
-    numbered = [[f"{letter}{index + first}" for index in range(count)] for letter, first in (("f", 0), ("x", 0), ("x", 1))]
+    numbered = [
+        [f"{letter}{index + first}" for index in range(count)] for letter, first in (("f", 0), ("x", 0), ("x", 1))
+    ]
     if "x0" not in wanted:
         numbered.reverse()
-    for candidates in (names, [name.rpartition("__")[2] for name in names], [re.sub(r"\W", "_", name) for name in names], *numbered):
+    for candidates in (
+        names,
+        [name.rpartition("__")[2] for name in names],
+        [re.sub(r"\W", "_", name) for name in names],
+        *numbered,
+    ):
         if all(candidates.count(name) == 1 for name in wanted):
             return [candidates.index(name) for name in wanted]
-    raise BundleError(f"The model reads {listing(wanted)}, which are not what the preprocessing makes: {listing(names)}.")
+    raise BundleError(
+        f"The model reads {listing(wanted)}, which are not what the preprocessing makes: {listing(names)}."
+    )
 
 
-def translate(transformers: Sequence[Any], estimator: Any, file: ModelFile, sample: Any, names: Sequence[str] | None) -> Translated:
+def translate(
+    transformers: Sequence[Any], estimator: Any, file: ModelFile, sample: Any, names: Sequence[str] | None
+) -> Translated:
     """`estimator` is the XGBoost object that follows the transformers, or None if the model is a file."""
     real = [one for one in transformers if one is not None and not isinstance(one, str)]
-    trained_on = getattr(real[0], "feature_names_in_", None) if real else [one.name for one in file.features] if file.named else None
+    trained_on = (
+        getattr(real[0], "feature_names_in_", None)
+        if real
+        else [one.name for one in file.features]
+        if file.named
+        else None
+    )
     sample, columns = _frame(sample, None if trained_on is None else [str(name) for name in trained_on], names)
     translation = Translation(columns)
-    made = [translation.chain(name, [], single) for name, single in zip(columns, singles(sample), strict=True)] if real else columns
+    made = (
+        [translation.chain(name, [], single) for name, single in zip(columns, singles(sample), strict=True)]
+        if real
+        else columns
+    )
     data = sample
     for transformer in real:
         made, data = translation.translate(transformer, made, data)
@@ -142,11 +173,11 @@ def translate(transformers: Sequence[Any], estimator: Any, file: ModelFile, samp
 
     # XGBoost takes the gaps of a sparse matrix, and its own `missing` marker, as missing values.
     gaps = [0.0] if sparse.issparse(data) and file.engine.startswith("XGBoost") else []
-    gaps += [] if is_missing(marker := getattr(estimator, "missing", None)) else [float(marker)]
+    gaps += [] if is_missing(marker := getattr(estimator, "missing", np.nan)) else [float(marker)]
     features, comparable = [], []
     for index, (feature, position) in enumerate(zip(file.features, order, strict=True)):
         name = before = made[position]
-        kind = data.dtypes.iloc[position] if hasattr(data, "iloc") else None
+        kind: Any = data.dtypes.iloc[position] if hasattr(data, "iloc") else None
         if estimator is not None and hasattr(kind, "categories") and feature.categories is None:
             known = tuple(map(category, kind.categories))
             name = translation.add(steps.Encode(name, known, tuple(map(float, range(len(known)))), missing="missing"))
@@ -178,7 +209,11 @@ def check_features(model: Model, translated: Translated) -> None:
         position = translated.order[index]
         with warnings.catch_warnings(action="ignore"):
             column = theirs[:, [position]].toarray()[:, 0] if is_sparse else _column(theirs, position)
-            expected = column.to_numpy(np.float64, na_value=np.nan) if hasattr(column, "iloc") else np.asarray(column, np.float64)
+            expected = (
+                column.to_numpy(np.float64, na_value=np.nan)
+                if hasattr(column, "iloc")
+                else np.asarray(column, np.float64)
+            )
         got = ours[:, index]
         same = (got == expected) | (np.isnan(got) & (np.isnan(expected) | (is_sparse & (expected == 0))))
         if not same[scored].all():
@@ -186,5 +221,5 @@ def check_features(model: Model, translated: Translated) -> None:
             name = (translated.preprocessing.features or ())[index]
             raise BundleError(
                 f'For row {row + 1} of the sample, scikit-learn makes {expected[row]!r} of "{name}" and Shadowserve '
-                f"{got[row]!r}. If the column marks gaps with None, use NaN instead, which is all that an imputer fills."
+                f"{got[row]!r}. If the column marks gaps with None, use NaN: an imputer fills only that."
             )

@@ -9,6 +9,7 @@ from shadowserve.errors import ModelError
 from shadowserve.models.front_end import ModelFile
 
 MOST_BYTES = 1 << 30
+_PYPMML = "shadowserve.models.pmml.fallback"
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,8 @@ def recognise(content: bytes, name: str) -> Format:
     raise ModelError(f"{name} is not PMML, XGBoost (JSON or UBJSON) or ONNX.")
 
 
-def read_model(content: bytes, name: str) -> ModelFile:
-    module = importlib.import_module(recognise(content, name).module)
+def read_model(content: bytes, name: str, engine: str = "core") -> ModelFile:
+    module = importlib.import_module(recognise(content, name).module if engine == "core" else _PYPMML)
     try:
         file: ModelFile = module.read(content)
     except ModelError as error:

@@ -26,7 +26,10 @@ class Golden(msgspec.Struct, frozen=True):
         gaps = {name: index for index, row in enumerate(self.rows) for name, value in row.items() if value is None}
         spread = np.linspace(0, len(self.rows) - 1, MOST_KEPT).round().astype(int).tolist()
         kept = sorted(list(dict.fromkeys([*list(gaps.values())[: MOST_KEPT // 2], *spread]))[:MOST_KEPT])
-        return Golden([self.rows[at] for at in kept], {name: [column[at] for at in kept] for name, column in self.expected.items()})
+        return Golden(
+            [self.rows[at] for at in kept],
+            {name: [column[at] for at in kept] for name, column in self.expected.items()},
+        )
 
 
 def is_result_column(name: str) -> bool:
@@ -49,10 +52,14 @@ def _computed(model: Model, result: Result, name: str) -> NDArray[np.float64]:
     if name.startswith("p:"):
         position = find_class(name[2:], model.classes)
         if position is None:
-            raise BundleError(f'The golden column "{name}" names no class of the model. It has: {listing(model.classes)}.')
+            raise BundleError(
+                f'The golden column "{name}" names no class of the model. It has: {listing(model.classes)}.'
+            )
         got = None if result.probabilities is None else result.probabilities[:, position]
     if got is None:
-        raise BundleError(f'The golden rows have "{name}", which this model does not give. Give the columns that predict writes.')
+        raise BundleError(
+            f'The golden rows have "{name}", which this model does not give. Give the columns that predict writes.'
+        )
     return got
 
 
@@ -84,28 +91,61 @@ def check(model: Model, golden: Golden, tolerance: float, source: str) -> None:
             wrong = ~_close(got, expected, tolerance)
         if wrong.any():
             rows, errors = np.flatnonzero(wrong).tolist(), result.errors
-            lines = [f"  row {at + 1}: expected {expected[at]}, got {errors[at] or got[at]}, for {_shown(golden.rows[at])}" for at in rows[:_SHOWN]]
+            lines = [
+                f"  row {at + 1}: expected {expected[at]}, got {errors[at] or got[at]}, for {_shown(golden.rows[at])}"
+                for at in rows[:_SHOWN]
+            ]
             cause = _cause(model, golden, got, expected, wrong, errors)
-            raise BundleError("\n".join([f'{len(rows):,} of {len(wrong):,} rows of {source} differ in "{name}":', *lines, f"Likely cause: {cause}"]))
+            raise BundleError(
+                "\n".join(
+                    [
+                        f'{len(rows):,} of {len(wrong):,} rows of {source} differ in "{name}":',
+                        *lines,
+                        f"Likely cause: {cause}",
+                    ]
+                )
+            )
 
 
 def _shown(row: Mapping[str, Any]) -> str:
     return listing((f"{name}={'missing' if value is None else as_text(value)}" for name, value in row.items()), 6)
 
 
-def _cause(model: Model, golden: Golden, got: NDArray[Any], expected: NDArray[Any], wrong: NDArray[np.bool_], errors: Sequence[str | None]) -> str:
-    if all(errors[row] for row in np.flatnonzero(wrong)):
-        return "these rows do not fit the model's inputs. If the rows are raw and the model was trained on prepared ones, add the preprocessing."
+def _cause(
+    model: Model,
+    golden: Golden,
+    got: NDArray[Any],
+    expected: NDArray[Any],
+    wrong: NDArray[np.bool_],
+    errors: Sequence[str | None],
+) -> str:
+    if all(errors[row] for row in np.flatnonzero(wrong).tolist()):
+        return (
+            "these rows do not fit the model's inputs. "
+            "If the rows are raw and the model was trained on prepared ones, add the preprocessing."
+        )
     if got.dtype != object:
         if model.task == "binary" and _close(1 - got, expected, 1e-3).all():
             return "the scores are those of the other class. Check --positive."
         if _close(got, expected, 1e-3).all():
-            return "the scores, the inputs or the statistics were rounded. Export them in full precision, or record a looser --tolerance."
+            return (
+                "the scores, the inputs or the statistics were rounded. "
+                "Export them in full precision, or record a looser --tolerance."
+            )
     has_gap = np.array([None in row.values() for row in golden.rows])
     if has_gap[wrong].all() and not has_gap.all():
         return "only rows with missing values differ, so training filled them in another way. Check --fill."
     if wrong.mean() < 0.3:
-        return "a few rows fall on the other side of a split, as when inputs or statistics were rounded, or scaled in another precision."
+        return (
+            "a few rows fall on the other side of a split, as when inputs or statistics were rounded, "
+            "or scaled in another precision."
+        )
     if model.recipe.preprocessing.steps:
-        return "the preprocessing is not training's: another scale, other statistics, inputs in another order, or rows that were already scaled."
-    return "the model was trained on normalized inputs (add --stats or --preprocess), its inputs are in another order, or the scores are another model's."
+        return (
+            "the preprocessing is not training's: "
+            "another scale, other statistics, inputs in another order, or rows that were already scaled."
+        )
+    return (
+        "the model was trained on normalized inputs (add --stats or --preprocess), its inputs are in another order, "
+        "or the scores are another model's."
+    )

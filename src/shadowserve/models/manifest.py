@@ -29,6 +29,7 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     positive: str | None = None
     score_direction: Direction | None = None
     logits: bool = False
+    engine: Literal["core", "pypmml"] = "core"
 
     def content_hash(self, model: bytes) -> str:
         return sha256(hashlib.sha256(model).digest() + msgspec.json.encode(self, order="sorted"))
@@ -65,7 +66,9 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         document = msgspec.yaml.decode(path.read_bytes(), type=dict[str, object])
         if document.get("format", FORMAT) != FORMAT:
-            raise BundleError(f"{folder} has bundle format {document['format']}, and this Shadowserve reads {FORMAT}. Upgrade it.")
+            raise BundleError(
+                f"{folder} has bundle format {document['format']}, and this Shadowserve reads {FORMAT}. Upgrade it."
+            )
         manifest = msgspec.convert(document, Manifest)
     except msgspec.MsgspecError as error:
         raise BundleError(f"{path} is damaged: {error}") from None

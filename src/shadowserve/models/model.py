@@ -50,7 +50,9 @@ class Model:
         weights = file.importance()
         names = recipe.preprocessing.features or [feature.name for feature in file.features]
         self.importance = {
-            name: weights[feature.name] for name, feature in zip(names, file.features, strict=True) if feature.name in weights
+            name: weights[feature.name]
+            for name, feature in zip(names, file.features, strict=True)
+            if feature.name in weights
         }
         self.classes = _classes(head, recipe)
         self.task: Task = "regression" if not self.classes else "multiclass"
@@ -106,7 +108,9 @@ class Model:
         assert fault is not None
         sound = fault.is_missing()
         results = [head.value, graph.constant(math.nan) if score is None else score, *head.probabilities, *head.reasons]
-        categorical = {spec.name: _unseen(graph, index, spec) for index, spec in enumerate(self.inputs) if spec.categories}
+        categorical = {
+            spec.name: _unseen(graph, index, spec) for index, spec in enumerate(self.inputs) if spec.categories
+        }
         columns = [fault, *(sound.select(value, math.nan) for value in results), *categorical.values()]
         self._program = Program(columns, len(self.inputs))
         reasons = 3 + len(head.probabilities)
@@ -136,7 +140,10 @@ class Model:
 
     def warm_up(self) -> float:
         """Score a made-up row a few times. Returns the seconds that one such row takes."""
-        row = {spec.name: (spec.categories or [{"text": "", "boolean": True}.get(spec.type, 1.0)])[0] for spec in self.inputs}
+        row = {
+            spec.name: (spec.categories or [{"text": "", "boolean": True}.get(spec.type, 1.0)])[0]
+            for spec in self.inputs
+        }
         return self.row_seconds(row, self.binder)
 
     def row_seconds(self, row: Mapping[str, Any], binder: Binder) -> float:

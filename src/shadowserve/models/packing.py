@@ -2,11 +2,11 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from shadowserve import times
 from shadowserve.config import read_yaml
-from shadowserve.errors import BundleError, listing
+from shadowserve.errors import BundleError, ModelError, UnsupportedError, listing
 from shadowserve.models import bundle, reference, samples
 from shadowserve.models import golden as golden_rows
 from shadowserve.models.formats import read_bytes, read_model, recognise
@@ -42,6 +42,10 @@ class _Draft:
     translated: Any = None
 
 
+def _to_standard_error(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
 def pack(
     model: Any,
     *,
@@ -62,6 +66,7 @@ def pack(
     tolerance: float = golden_rows.DEFAULT_TOLERANCE,
     trained_until: str | date | None = None,
     project: Location = ".",
+    announce: Callable[[str], object] = _to_standard_error,
 ) -> Model:
     """Save a model as the next version of `name` under the project's models/, and return it.
 
@@ -79,7 +84,8 @@ def pack(
         raise BundleError("--scale, --fill and --only need --stats, the table that they read.")
     until = times.now() if trained_until is None else times.parse_time(str(trained_until))
 
-    transformers, estimator = [], None
+    transformers: list[Any] = []
+    estimator = None
     if isinstance(model, str | os.PathLike):
         source, content = Path(model).name, read_bytes(Path(model))
     else:
@@ -87,7 +93,7 @@ def pack(
 
         transformers, estimator = fitted.split_pipeline(model)
         source, content = type(estimator).__name__, bytes(fitted.booster_of(estimator).save_raw("json"))
-    file = read_model(content, source)
+    file, engine = _read(content, source, has_golden=golden is not None)
     if bool(transformers) + (preprocess is not None) + (stats is not None) > 1:
         raise BundleError("Give the preprocessing in one way: in the pipeline, with --preprocess, or with --stats.")
 
@@ -113,10 +119,13 @@ def pack(
         positive=None if positive is None else as_text(positive),
         score_direction=score_direction,
         logits=logits,
+        engine=engine,
     )
     packed = bundle.compile_model(file, recipe, source)
     if packed.task == "binary" and packed.positive is None:
-        raise BundleError(f"Say which class the score is for, with --positive. The classes are: {listing(packed.classes)}.")
+        raise BundleError(
+            f"Say which class the score is for, with --positive. The classes are: {listing(packed.classes)}."
+        )
     if draft.translated is not None:
         from shadowserve.models import fitted
 
@@ -129,10 +138,8 @@ def pack(
 
     files = {(model_file := f"model{recognise(content, source).suffix}"): content}
     proof = None if golden_table is None else samples.golden_rows(golden_table, packed.inputs)
-    if file.verification() is not None:
-        bundle.bare_model(file, source)
     if proof is None and (proof := _own_rows(file, packed)) is not None:
-        origin, tolerance = "its ModelVerification", max(tolerance, getattr(file.verification(), "tolerance", 0))
+        origin, tolerance = ("its ModelVerification", max(tolerance, getattr(file.verification(), "tolerance", 0)))
     summary = None
     if proof is not None:
         golden_rows.check(packed, proof, tolerance, origin)
@@ -144,10 +151,30 @@ def pack(
 
     moments = times.to_datetime(times.now()), times.to_datetime(until)
     packed.path, packed.manifest = bundle.save(
-        home, lambda version: Manifest(FORMAT, name, version, recipe.content_hash(content), model_file, *moments, summary, recipe), files
+        home,
+        lambda version: Manifest(
+            FORMAT, name, version, recipe.content_hash(content), model_file, *moments, summary, recipe
+        ),
+        files,
     )
-    print(_announcement(packed, summary), file=sys.stderr)
+    announce(_announcement(packed, summary))
     return packed
+
+
+def _read(content: bytes, source: str, has_golden: bool) -> tuple[ModelFile, Literal["core", "pypmml"]]:
+    """PMML that the core does not cover goes to pypmml, but only if golden rows are there to prove it right."""
+    try:
+        file = read_model(content, source)
+        if recognise(content, source).suffix == ".pmml":
+            bundle.bare_model(file, source)
+    except UnsupportedError as error:
+        if has_golden:
+            try:
+                return read_model(content, source, "pypmml"), "pypmml"
+            except ModelError as second:
+                raise ModelError(f"{error}\n{second}") from None
+        raise UnsupportedError(f"{error} With --golden rows to prove it, pypmml may serve the file; it needs Java.") from None
+    return file, "core"
 
 
 def _announcement(model: Model, summary: GoldenSummary | None) -> str:
@@ -172,7 +199,12 @@ def _names(file: ModelFile, inputs: Sequence[str] | None, sample: Any, source: s
 
 
 def _from_statistics(
-    file: ModelFile, names: tuple[str, ...] | None, statistics: Statistics, fill: str | float | None, scale: str | None, only: Sequence[str] | None
+    file: ModelFile,
+    names: tuple[str, ...] | None,
+    statistics: Statistics,
+    fill: str | float | None,
+    scale: str | None,
+    only: Sequence[str] | None,
 ) -> _Draft:
     if fill is None and scale is None:
         raise BundleError("--stats needs --scale, --fill or both, to say what training did with the statistics.")
@@ -181,7 +213,11 @@ def _from_statistics(
     if unknown := [name for name in only or () if name not in numeric]:
         raise BundleError(f"--only names {listing(unknown)}, but the numeric inputs are: {listing(numeric)}.")
     steps = statistics.steps(list(dict.fromkeys(only or numeric)), None if fill is None else str(fill), scale)
-    return _Draft(Preprocessing(tuple(steps), names), inputs, gaps={spec.name for spec in inputs if statistics.has_gaps(spec.name)})
+    return _Draft(
+        Preprocessing(tuple(steps), names),
+        inputs,
+        gaps={spec.name for spec in inputs if statistics.has_gaps(spec.name)},
+    )
 
 
 def _from_steps_file(file: ModelFile, inputs: Sequence[str] | None, path: Path, source: str) -> _Draft:
@@ -192,11 +228,15 @@ def _from_steps_file(file: ModelFile, inputs: Sequence[str] | None, path: Path, 
     preprocessing = Preprocessing(preprocessing.steps, preprocessing.features or _names(file, inputs, None, source))
     used = set(reaching(preprocessing.steps, feature_columns(preprocessing, file.features)))
     if idle := [step.column for step in preprocessing.steps if step not in used]:
-        raise BundleError(f"{path.name} has steps for {listing(dict.fromkeys(idle))}, which the model never reads. Check the names.")
+        raise BundleError(
+            f"{path.name} has steps for {listing(dict.fromkeys(idle))}, which the model never reads. Check the names."
+        )
     return _Draft(preprocessing, needed_inputs(preprocessing, file.features))
 
 
-def _from_fitted(transformers: Sequence[Any], estimator: Any, file: ModelFile, sample: Any, inputs: Sequence[str] | None) -> _Draft:
+def _from_fitted(
+    transformers: Sequence[Any], estimator: Any, file: ModelFile, sample: Any, inputs: Sequence[str] | None
+) -> _Draft:
     from shadowserve.models import fitted
 
     translated = fitted.translate(transformers, estimator, file, sample, inputs)
@@ -207,7 +247,11 @@ def _mark_optional(draft: _Draft, named: Sequence[str], tables: Sequence[pa.Tabl
     names = [spec.name for spec in draft.inputs]
     if unknown := [name for name in named if name not in names]:
         raise BundleError(f"--optional names {listing(unknown)}, but the inputs are: {listing(names)}.")
-    gaps = {*named, *draft.gaps, *(spec.name for spec in draft.inputs for table in tables if samples.has_gaps(table, spec))}
+    gaps = {
+        *named,
+        *draft.gaps,
+        *(spec.name for spec in draft.inputs for table in tables if samples.has_gaps(table, spec)),
+    }
     return tuple(msgspec.structs.replace(spec, optional=spec.name in gaps) for spec in draft.inputs)
 
 
@@ -252,6 +296,10 @@ def _own_rows(file: ModelFile, model: Model) -> golden_rows.Golden | None:
     if own is None or recipe.preprocessing != Preprocessing() or recipe.classes or recipe.logits:
         return None
     required = [spec.name for spec in model.inputs if not spec.optional]
-    usable = [index for index, row in enumerate(own.rows) if any(row.values()) and all(row[name] is not None for name in required)]
+    usable = [
+        index
+        for index, row in enumerate(own.rows)
+        if any(row.values()) and all(row[name] is not None for name in required)
+    ]
     expected = {name: [column[index] for index in usable] for name, column in own.expected.items()}
     return golden_rows.Golden([own.rows[index] for index in usable], expected) if usable else None

@@ -27,7 +27,9 @@ def predict_file(model: Model, source: Path, output: Path | None, advance: Calla
         numbers = number_columns(model.binder, file)
     except DataError:
         if model.binder.bare and model.inputs[0].name == "f0":
-            raise DataError(f"{model.name} does not name its {len(model.inputs)} columns. Give them in order with --inputs.") from None
+            raise DataError(
+                f"{model.name} does not name its {len(model.inputs)} columns. Give them in order with --inputs."
+            ) from None
         raise
     failed = 0
 

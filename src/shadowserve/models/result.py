@@ -60,7 +60,7 @@ class Result:
         values = self.lines[:, VALUE]
         if not self._outputs.classes:
             return values
-        return np.array([*self._outputs.classes, None], object)[np.where(values == values, values, -1).astype(int)]
+        return np.array([*self._outputs.classes, None], object).take(np.where(values == values, values, -1).astype(int))
 
     @property
     def probabilities(self) -> Matrix | None:

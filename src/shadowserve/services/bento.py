@@ -47,7 +47,7 @@ class _FrontDoor(bentoml.Service[Any]):
 )
 class Gateway:
     @bentoml.on_deployment
-    def prepare() -> None:  # type: ignore[misc]
+    def prepare() -> None:
         """Compile the kernel once, before the workers and scorers would each do so."""
         if not os.environ.get("SHADOWSERVE_PROJECT"):  # `shadowserve serve` has done so
             import shadowserve.models.core.kernel  # noqa: F401

@@ -47,7 +47,14 @@ class Child:
     def __init__(self, target: str, *arguments: str, niceness: int = 0) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
-            self._process = start(f"{__name__}:answer", str(theirs.fileno()), target, *arguments, niceness=niceness, keep=(theirs.fileno(),))
+            self._process = start(
+                f"{__name__}:answer",
+                str(theirs.fileno()),
+                target,
+                *arguments,
+                niceness=niceness,
+                keep=(theirs.fileno(),),
+            )
         self._connection = Connection(ours.detach())
         self._watched = psutil.Process(self._process.pid)
         self._is_ready = False
@@ -68,7 +75,9 @@ class Child:
         except (EOFError, OSError, psutil.Error):
             self.close()
             code = self._process.returncode
-            raise ChildError(f"its process died ({signal.Signals(-code).name if code < 0 else f'exit status {code}'})") from None
+            raise ChildError(
+                f"its process died ({signal.Signals(-code).name if code < 0 else f'exit status {code}'})"
+            ) from None
         except ChildError:
             self.close()
             raise

@@ -24,7 +24,9 @@ def score_kind(model: Model) -> ScoreKind:
 
 def model_record(model: Model) -> ModelRecord:
     assert model.manifest is not None
-    return ModelRecord(model.name, model.manifest.hash, score_kind(model), times.to_microseconds(model.manifest.trained_until))
+    return ModelRecord(
+        model.name, model.manifest.hash, score_kind(model), times.to_microseconds(model.manifest.trained_until)
+    )
 
 
 def own_record(endpoint: str, model: Model) -> EndpointRecord:
@@ -42,7 +44,9 @@ def class_order(model: Model, endpoint: EndpointRecord) -> list[int]:
         return [1 - model.positive, model.positive]
     order = [position for name in endpoint.classes if (position := find_class(name, model.classes)) is not None]
     if not len(set(order)) == len(model.classes) == len(endpoint.classes):
-        raise ProjectError(f'{model.name} has the classes {listing(model.classes)}, but the endpoint "{endpoint.name}" is {endpoint}.')
+        raise ProjectError(
+            f'{model.name} has the classes {listing(model.classes)}, but the endpoint "{endpoint.name}" is {endpoint}.'
+        )
     return order
 
 
@@ -55,7 +59,9 @@ def check_threshold(model: Model, threshold: float | None) -> None:
     kind = score_kind(model)
     if threshold is None:
         if model.task == "binary" and kind != "none":
-            raise ProjectError(f"{model.name} needs a threshold{'' if kind == 'probability' else ', in its own points'}.")
+            raise ProjectError(
+                f"{model.name} needs a threshold{'' if kind == 'probability' else ', in its own points'}."
+            )
     elif model.task != "binary" or kind == "none":
         raise ProjectError(f"{model.name} gives no score for a positive class, so it takes no threshold.")
     elif kind == "probability" and not 0 <= threshold <= 1:

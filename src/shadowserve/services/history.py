@@ -47,9 +47,13 @@ def events(project: Project, endpoint: str) -> list[Event]:
     return found
 
 
-def record(project: Project, action: Action, release: Release, reason: str | None = None, forced: bool = False) -> Event:
+def record(
+    project: Project, action: Action, release: Release, reason: str | None = None, forced: bool = False
+) -> Event:
     champion, path = release.champion, _path(project, release.endpoint)
-    event = Event(times.to_datetime(times.now()), action, champion.model, champion.threshold, release.id, reason, forced)
+    event = Event(
+        times.to_datetime(times.now()), action, champion.model, champion.threshold, release.id, reason, forced
+    )
     path.parent.mkdir(exist_ok=True)
     with path.open("ab") as file:
         file.write(b"\n" + msgspec.json.encode(event))

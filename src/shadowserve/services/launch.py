@@ -28,7 +28,9 @@ class Tls:
             if self.client_authority is not None:
                 context.load_verify_locations(self.client_authority)
         except OSError as error:
-            raise ProjectError(f"The TLS files cannot be used ({error}). They must be PEM, and the key must have no password.") from None
+            raise ProjectError(
+                f"The TLS files cannot be used ({error}). They must be PEM, and the key must have no password."
+            ) from None
         files = {"certfile": self.certificate, "keyfile": self.key, "ca-certs": self.client_authority}
         options = [f"--ssl-{name}={path.resolve()}" for name, path in files.items() if path is not None]
         return options + [f"--ssl-cert-reqs={int(ssl.CERT_REQUIRED)}"] * (self.client_authority is not None)
@@ -55,23 +57,45 @@ def _check_endpoints(project: Project) -> None:
 
 def _address(host: str, port: int) -> str:
     try:
-        family, *_, address = socket.getaddrinfo("127.0.0.1" if host == "localhost" else host, port, type=socket.SOCK_STREAM)[0]
+        family, *_, address = socket.getaddrinfo(
+            "127.0.0.1" if host == "localhost" else host, port, type=socket.SOCK_STREAM
+        )[0]
         socket.create_server(address, family=family).close()
     except OSError as error:
-        raise ProjectError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port or --host.") from None
+        raise ProjectError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port or --host."
+        ) from None
     return str(address[0])
 
 
 def serve(project: Project, host: str, port: int, workers: int, tls: Tls | None) -> NoReturn:
     address, options = _address(host, port), [] if tls is None else tls.options()
     _check_endpoints(project)
-    print(f"Starting on {'http' if tls is None else 'https'}://{host}:{port}; Ctrl+C stops it.", file=sys.stderr, flush=True)
+    print(
+        f"Starting on {'http' if tls is None else 'https'}://{host}:{port}; Ctrl+C stops it.",
+        file=sys.stderr,
+        flush=True,
+    )
     if not is_loopback(address) and not configured_keys():
-        print("No keys are set, so only this machine will be answered. See SHADOWSERVE_PREDICT_KEYS.", file=sys.stderr, flush=True)
+        print(
+            "No keys are set, so only this machine will be answered. See SHADOWSERVE_PREDICT_KEYS.",
+            file=sys.stderr,
+            flush=True,
+        )
     # Start-up wipes a folder under BentoML's home, so each gateway has its own, away from the user's files.
     home = project.data / "run" / f"bentoml-{port}"
     home.mkdir(parents=True, exist_ok=True)
     settings = {"SHADOWSERVE_PROJECT": project.root.resolve(), "SHADOWSERVE_WORKERS": workers, "BENTOML_HOME": home}
-    command = ["-m", "bentoml", "serve", "shadowserve.services.bento:Gateway", f"--host={address}", f"--port={port}", *options]
+    command = [
+        "-m",
+        "bentoml",
+        "serve",
+        "shadowserve.services.bento:Gateway",
+        f"--host={address}",
+        f"--port={port}",
+        *options,
+    ]
     os.chdir(home)
-    os.execve(sys.executable, [sys.executable, *command], os.environ | {name: str(value) for name, value in settings.items()})
+    os.execve(
+        sys.executable, [sys.executable, *command], os.environ | {name: str(value) for name, value in settings.items()}
+    )

@@ -86,7 +86,9 @@ def sealer(data: Path) -> SealerNotice:
 def live_workers(data: Path, pattern: str = "worker-*") -> list[WorkerNotice]:
     """Those that are running."""
     workers = read(data, pattern, WorkerNotice)
-    return [worker for worker in workers if times.now() - worker.time < _LIVE_MICROSECONDS and psutil.pid_exists(worker.pid)]
+    return [
+        worker for worker in workers if times.now() - worker.time < _LIVE_MICROSECONDS and psutil.pid_exists(worker.pid)
+    ]
 
 
 def forget_workers(data: Path) -> None:

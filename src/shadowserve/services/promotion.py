@@ -91,7 +91,11 @@ def _rewrite(planner: Planner, endpoint: str, old: Role, new: Role) -> tuple[str
     yaml.dump(document, text := io.StringIO())
     # Comments that belonged to a removed entry are kept at the end.
     after = text.getvalue()
-    comments = [line[line.index("#") :].rstrip() for line in before.splitlines() if line.lstrip().startswith("#") or " #" in line]
+    comments = [
+        line[line.index("#") :].rstrip()
+        for line in before.splitlines()
+        if line.lstrip().startswith("#") or " #" in line
+    ]
     after += "".join(f"{comment}\n" for comment in comments if comment not in after)
     return after, planner.plan(endpoint, check_settings(YAML(typ="safe", pure=True).load(after), path, Service))
 
@@ -111,7 +115,11 @@ def promote(project: Project, endpoint: str, new: Role, reason: str | None, forc
         if old == new:
             raise ProjectError(f'{new.model} is already the champion of "{endpoint}", at that threshold.')
         text, loaded = _rewrite(planner, endpoint, old, new)
-        if not force and old.model != new.model and (objection := objection_to(project, loaded.models[new.model], loaded.release)):
+        if (
+            not force
+            and old.model != new.model
+            and (objection := objection_to(project, loaded.models[new.model], loaded.release))
+        ):
             raise ProjectError(f"{objection} To promote it all the same, add --force.")
         return Change(_apply(planner, "promote", text, loaded, reason, force), old)
 

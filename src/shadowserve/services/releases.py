@@ -48,7 +48,9 @@ class Planner:
         inputs = {model.name: [spec.name for spec in model.inputs] for model in models.values()}
         for challenger in service.challengers:
             with contextlib.suppress(ShadowserveError):
-                inputs[challenger.model] = [spec.name for spec in read_manifest(self.project.bundle(challenger.model)).recipe.inputs]
+                inputs[challenger.model] = [
+                    spec.name for spec in read_manifest(self.project.bundle(challenger.model)).recipe.inputs
+                ]
         release = Release(
             endpoint=name,
             champion=Role(champion.name, threshold),
@@ -79,14 +81,18 @@ class Planner:
         """A model that joins a split goes live, so it must pass what `promote` asks."""
         live = {role.model for role in (serving.champion, *serving.split)} if serving else set()
         for role in loaded.release.split:
-            if role.model not in live and (objection := objection_to(self.project, loaded.models[role.model], loaded.release)):
+            if role.model not in live and (
+                objection := objection_to(self.project, loaded.models[role.model], loaded.release)
+            ):
                 raise ProjectError(f"{objection} It cannot be in a split.")
 
     def restore(self, release: Release) -> Loaded:
         """A release that has served before."""
         endpoint = self.catalog.endpoint(release.endpoint)
         assert endpoint is not None
-        return self._checked(release, endpoint, {role.model: self._load(role.model) for role in (release.champion, *release.split)})
+        return self._checked(
+            release, endpoint, {role.model: self._load(role.model) for role in (release.champion, *release.split)}
+        )
 
     def _endpoint(self, name: str, service: Service, champion: Model) -> EndpointRecord:
         recorded, wanted = self.catalog.endpoint(name), fit.own_record(name, champion)

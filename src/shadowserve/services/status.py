@@ -51,7 +51,9 @@ _COUNTS = """
 """
 
 
-def _release(project: Project, store: Store, name: str, notice: notices.EndpointNotice | None) -> tuple[Release | None, str | None]:
+def _release(
+    project: Project, store: Store, name: str, notice: notices.EndpointNotice | None
+) -> tuple[Release | None, str | None]:
     """What the gateway serves or, if none is running, what it would."""
     if notice is not None:
         return store.catalog.releases().get(notice.release or ""), notice.problem
@@ -67,9 +69,13 @@ def _endpoint(project: Project, store: Store, name: str, notice: notices.Endpoin
     release, problem = _release(project, store, name, notice)
     with endpoint_views(store, name) as connection:
         counts = {model: rest for model, *rest in connection.execute(_COUNTS).fetchall()}
-        logged, labels = connection.execute("SELECT (SELECT count(*) FROM predictions), count(DISTINCT id) FROM imports").fetchall()[0]
+        logged, labels = connection.execute(
+            "SELECT (SELECT count(*) FROM predictions), count(DISTINCT id) FROM imports"
+        ).fetchall()[0]
     pending, shadows, models = mirror.pending(store, name), notices.scorer(project.data).models, []
-    groups = {"champion": [release.champion], "split": release.split, "challenger": release.challengers} if release else {}
+    groups = (
+        {"champion": [release.champion], "split": release.split, "challenger": release.challengers} if release else {}
+    )
     for kind, roles in groups.items():
         for role in roles:
             rows, failed, last_error = counts.get(role.model, (0, 0, None))
@@ -80,9 +86,20 @@ def _endpoint(project: Project, store: Store, name: str, notice: notices.Endpoin
             except ShadowserveError as error:
                 failure = str(error)
             models.append(
-                ModelStatus(role.model, kind, role.threshold, role.share, rows, failed, pending.get(role.model, 0), shadow.seconds, failure, last_error)
+                ModelStatus(
+                    role.model,
+                    kind,
+                    role.threshold,
+                    role.share,
+                    rows,
+                    failed,
+                    pending.get(role.model, 0),
+                    shadow.seconds,
+                    failure,
+                    last_error,
+                )
             )
-    return EndpointStatus(name, release and release.id, problem, logged, labels, models)
+    return EndpointStatus(name, None if release is None else release.id, problem, logged, labels, models)
 
 
 def status(project: Project) -> Status:
@@ -101,4 +118,11 @@ def status(project: Project) -> Status:
             endpoints.append(_endpoint(project, store, name, known.get(name)))
         except Exception as error:
             endpoints.append(EndpointStatus(name, None, f"Its log cannot be read: {error}", 0, 0, []))
-    return Status(bool(workers), len(workers), journal.unsealed_bytes(project.data), len(set_aside(project.data)), problems, endpoints)
+    return Status(
+        bool(workers),
+        len(workers),
+        journal.unsealed_bytes(project.data),
+        len(set_aside(project.data)),
+        problems,
+        endpoints,
+    )

@@ -24,7 +24,9 @@ def _recent(root: str, endpoint: str) -> bytes:
     store = Store(Project(Path(root)).data)
     seal(store)
     with endpoint_views(store, endpoint) as connection:
-        rows = connection.execute(f"SELECT features FROM predictions ORDER BY received DESC LIMIT {_RECENT_ROWS}").fetchall()
+        rows = connection.execute(
+            f"SELECT features FROM predictions ORDER BY received DESC LIMIT {_RECENT_ROWS}"
+        ).fetchall()
     return f"[{','.join(features for (features,) in rows)}]".encode()
 
 

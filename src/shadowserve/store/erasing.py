@@ -13,7 +13,8 @@ from shadowserve.store import journal
 from shadowserve.store.privacy import Pseudonyms
 from shadowserve.store.queries import endpoint_views
 from shadowserve.store.sealer import seal, set_aside
-from shadowserve.store.tables import Store, Table, quoted
+from shadowserve.store.sql import among, quoted
+from shadowserve.store.tables import Store, Table
 from shadowserve.store.upkeep import undisturbed
 
 _KEYS_AT_ONCE = 5000
@@ -36,7 +37,9 @@ def _empty_journal(store: Store) -> None:
         if not any(path.exists() for path in held):
             return
         if time.monotonic() > deadline:
-            raise ProjectError("A gateway worker is not letting go of its journal, so nothing was erased. Restart the gateway.")
+            raise ProjectError(
+                "A gateway worker is not letting go of its journal, so nothing was erased. Restart the gateway."
+            )
         time.sleep(0.2)
 
 
@@ -60,15 +63,22 @@ def erase(store: Store, endpoint: str, field: str, entity: str) -> Erased:
         keys = connection.execute("SELECT source, sequence FROM predictions WHERE entity IN ?", [names]).fetchall()
         # Rows that were logged before the endpoint named this entity have it among their features only.
         earlier = [key for key, release in store.catalog.releases().items() if release.entity != field]
-        query = "SELECT source, sequence, features FROM predictions WHERE list_contains(?::VARCHAR[], release)"
-        for batch in connection.execute(query, [earlier]).to_arrow_reader(20_000):
+        query = f"SELECT source, sequence, features FROM predictions WHERE {among('release', ['', *earlier])}"
+        for batch in connection.sql(query).to_arrow_reader(20_000):
             rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
-            keys += [(source, sequence) for source, sequence, sent in rows if field_text(decode_features(sent), field) == entity]
+            keys += [
+                (source, sequence)
+                for source, sequence, sent in rows
+                if field_text(decode_features(sent), field) == entity
+            ]
         schema = pa.schema({"source": pa.string(), "sequence": pa.int64()})
         found = pa.Table.from_pylist([dict(zip(schema.names, key, strict=True)) for key in set(keys)], schema)
         connection.register("found", found)
-        query = "SELECT source, sequence FROM imports WHERE id IN (SELECT id FROM predictions JOIN found USING (source, sequence))"
-        labels = connection.execute(query).to_arrow_table()
+        query = (
+            "SELECT source, sequence FROM imports WHERE id IN (SELECT id FROM predictions JOIN found USING (source, "
+            "sequence))"
+        )
+        labels: pa.Table = connection.execute(query).to_arrow_table()
         # The rows go last, so that running this again after a crash finds the rest.
         for table, doomed in ((store.labels, labels), (store.scores, found), (store.predictions, found)):
             _delete(table, doomed)

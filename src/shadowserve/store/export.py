@@ -11,7 +11,8 @@ from shadowserve.files.writing import write_table
 from shadowserve.jsontext import decode_features
 from shadowserve.store.catalog import EndpointRecord
 from shadowserve.store.queries import endpoint_views
-from shadowserve.store.tables import Store, quoted
+from shadowserve.store.sql import quoted
+from shadowserve.store.tables import Store
 
 _BATCH_ROWS = 20_000
 _TEXTS = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -60,24 +61,37 @@ class _Fields:
 
 def logged_models(connection: duckdb.DuckDBPyConnection) -> list[str]:
     """Those that answered, then those that only shadowed."""
-    query = """SELECT model FROM (SELECT DISTINCT model, 0 AS kind FROM predictions UNION SELECT DISTINCT model, 1 FROM scores)
+    query = """SELECT model
+               FROM (SELECT DISTINCT model, 0 AS kind FROM predictions UNION SELECT DISTINCT model, 1 FROM scores)
                GROUP BY model ORDER BY min(kind), model"""
     return [name for (name,) in connection.execute(query).fetchall()]
 
 
 def _query(endpoint: EndpointRecord, models: Sequence[str], store: Store) -> tuple[str, list[str]]:
     regression = endpoint.task == "regression"
-    columns = {"id": "p.id", "time": "p.time", "model": "p.model", "prediction": "p.score" if regression else "p.prediction"}
+    columns = {
+        "id": "p.id",
+        "time": "p.time",
+        "model": "p.model",
+        "prediction": "p.score" if regression else "p.prediction",
+    }
     columns["label"] = "CAST(l.label AS DOUBLE)" if regression else "l.label"
     joins = []
     for index, model in enumerate(models):
         shadow, record = f"s{index}", store.catalog.model(model)
-        joins.append(f"LEFT JOIN (FROM scores WHERE model = {quoted(model)}) {shadow} ON (p.source, p.sequence) = ({shadow}.source, {shadow}.sequence)")
+        joins.append(
+            f"LEFT JOIN (FROM scores WHERE model = {quoted(model)}) {shadow} ON (p.source, "
+            f"p.sequence) = ({shadow}.source, {shadow}.sequence)"
+        )
         parts = {"score": "score"}
-        if endpoint.task == "multiclass" or (endpoint.task == "binary" and record is not None and record.score == "none"):
+        if endpoint.task == "multiclass" or (
+            endpoint.task == "binary" and record is not None and record.score == "none"
+        ):
             parts["prediction"] = "prediction"
         for title, column in parts.items():
-            columns[f"{title}:{model}"] = f"CASE WHEN p.model = {quoted(model)} THEN p.{column} ELSE {shadow}.{column} END"
+            columns[f"{title}:{model}"] = (
+                f"CASE WHEN p.model = {quoted(model)} THEN p.{column} ELSE {shadow}.{column} END"
+            )
         columns[f"error:{model}"] = f"{shadow}.error"
     columns |= {"release": "p.release", "assigned": "p.assigned"}
     query = f"""SELECT {", ".join(columns.values())}, p.features FROM predictions p LEFT JOIN labels l ON p.id = l.id
@@ -85,25 +99,31 @@ def _query(endpoint: EndpointRecord, models: Sequence[str], store: Store) -> tup
     return query, list(columns)
 
 
-def export(store: Store, endpoint: EndpointRecord, path: Path, since: int | None, advance: Callable[[int], None]) -> int:
+def export(
+    store: Store, endpoint: EndpointRecord, path: Path, since: int | None, advance: Callable[[int], None]
+) -> int:
     """Returns the number of rows written."""
     with endpoint_views(store, endpoint.name, since) as connection:
         fields = _Fields()
-        for batch in connection.execute("SELECT features FROM predictions").to_arrow_reader(_BATCH_ROWS):
+        for batch in connection.sql("SELECT features FROM predictions").to_arrow_reader(_BATCH_ROWS):
             fields.learn(batch[0].to_pylist())
         query, names = _query(endpoint, logged_models(connection), store)
-        reader = connection.execute(query).to_arrow_reader(_BATCH_ROWS)
+        reader = connection.sql(query).to_arrow_reader(_BATCH_ROWS)
         types = dict(zip(names, reader.schema.types, strict=False))
         # A field that looks like one of our own columns is set apart too.
         taken = {name.casefold() for name in names}
         for name, kind in fields.types().items():
-            collides = name.casefold() in taken or name.casefold().startswith(("feature:", "score:", "error:", "prediction:"))
+            collides = name.casefold() in taken or name.casefold().startswith(
+                ("feature:", "score:", "error:", "prediction:")
+            )
             types[f"feature:{name}" if collides or not name else name] = kind
         schema = pa.schema(types)
 
         def batches() -> Iterator[pa.RecordBatch]:
             for batch in reader:
-                yield pa.record_batch([*batch.columns[:-1], *fields.columns(batch.columns[-1].to_pylist())], schema=schema)
+                yield pa.record_batch(
+                    [*batch.columns[:-1], *fields.columns(batch.columns[-1].to_pylist())], schema=schema
+                )
                 advance(len(batch))
 
         return write_table(path, schema, batches())

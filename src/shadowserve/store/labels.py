@@ -14,7 +14,8 @@ from shadowserve.names import as_text, class_key, find_class
 from shadowserve.store.catalog import EndpointRecord
 from shadowserve.store.queries import endpoint_views
 from shadowserve.store.sealer import seal
-from shadowserve.store.tables import TIME, Store, quoted
+from shadowserve.store.sql import quoted
+from shadowserve.store.tables import TIME, Store
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,12 @@ _LOOKALIKE = r"""
 
 
 def import_labels(
-    store: Store, endpoint: EndpointRecord, given: pa.Table, origin: str, mapping: Mapping[str, str], dry_run: bool = False
+    store: Store,
+    endpoint: EndpointRecord,
+    given: pa.Table,
+    origin: str,
+    mapping: Mapping[str, str],
+    dry_run: bool = False,
 ) -> Imported:
     """`given` has the columns id (text), label, time and probability. The labels are durable on return."""
     given = given.set_column(given.column_names.index("label"), "label", class_names(given["label"], endpoint, mapping))
@@ -104,7 +110,9 @@ def import_labels(
         connection.execute(_SORT)
         counts = LabelCounts(*connection.execute(_COUNT).fetchall()[0])
         lookalike = connection.execute(_LOOKALIKE).fetchone() if counts.not_in_log else None
-        fresh = connection.execute("SELECT id, label, time, probability FROM sorted WHERE NOT known AND NOT conflicting").to_arrow_table()
+        fresh: pa.Table = connection.execute(
+            "SELECT id, label, time, probability FROM sorted WHERE NOT known AND NOT conflicting"
+        ).to_arrow_table()
         if dry_run or not len(fresh):
             return Imported(counts, None, lookalike)
         # An import is later than the one before it, whatever the clock says.
@@ -120,7 +128,10 @@ def import_labels(
 
 def list_imports(store: Store, endpoint: str) -> pa.Table:
     with endpoint_views(store, endpoint) as connection:
-        query = 'SELECT source AS "import", min(received) AS time, min(origin) AS source, count(*) AS labels FROM imports GROUP BY 1 ORDER BY 2'
+        query = (
+            'SELECT source AS "import", min(received) AS time, min(origin) AS source, '
+            "count(*) AS labels FROM imports GROUP BY 1 ORDER BY 2"
+        )
         return connection.execute(query).to_arrow_table()
 
 

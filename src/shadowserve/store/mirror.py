@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shadowserve.store.catalog import Release
-from shadowserve.store.tables import Store, among, quoted
+from shadowserve.store.sql import among, quoted
+from shadowserve.store.tables import Store
 
 COLUMNS = ("sequence", "release", "model")
 
@@ -29,7 +30,7 @@ def _draws(sequences: NDArray[np.int64], model: str) -> NDArray[np.float64]:
     state += np.frombuffer(hashlib.sha256(model.encode()).digest()[:8], "<u8")
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
-    return ((state ^ (state >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+    return np.asarray((state ^ (state >> np.uint64(31))) >> np.uint64(11), np.float64) / 2.0**53
 
 
 def mirrored(rows: pa.Table | pa.RecordBatch, model: str, shares: Mapping[str, float]) -> NDArray[np.float64]:

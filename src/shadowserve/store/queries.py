@@ -1,34 +1,17 @@
 """One endpoint's part of the store, as DuckDB views."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import duckdb
 
-from shadowserve.store.tables import Store, Table, moment, quoted
-
-_MEMORY = "2GB"  # beyond this, joins and sorts spill to the disk
-
-
-@contextmanager
-def database(spill: Path | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
-    """A connection that downloads nothing and leaves nothing behind."""
-    with tempfile.TemporaryDirectory(prefix="spill-", dir=spill) as folder:
-        settings: dict[str, str | bool | int | float | list[str]] = {
-            "autoinstall_known_extensions": False,
-            "memory_limit": _MEMORY,
-            "temp_directory": folder,
-            "preserve_insertion_order": False,
-            "python_enable_replacements": False,
-        }
-        with duckdb.connect(config=settings) as connection:
-            connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
-            yield connection
+from shadowserve.store.sql import database, moment, quoted
+from shadowserve.store.tables import Store, Table
 
 
-def _view(connection: duckdb.DuckDBPyConnection, name: str, table: Table, endpoint: str, condition: str = "true") -> None:
+def _view(
+    connection: duckdb.DuckDBPyConnection, name: str, table: Table, endpoint: str, condition: str = "true"
+) -> None:
     own = f"endpoint = {quoted(endpoint)}"
     if files := table.files(own):
         # DuckDB reads a path as a pattern.
@@ -46,6 +29,14 @@ def endpoint_views(store: Store, endpoint: str, since: int | None = None) -> Ite
     with database(store.data) as connection:
         _view(connection, "scores", store.scores, endpoint)
         _view(connection, "imports", store.labels, endpoint)
-        _view(connection, "predictions", store.predictions, endpoint, "true" if since is None else f"time >= {moment(since)}")
-        connection.execute("CREATE VIEW labels AS SELECT * FROM imports QUALIFY received = max(received) OVER (PARTITION BY id)")
+        _view(
+            connection,
+            "predictions",
+            store.predictions,
+            endpoint,
+            "true" if since is None else f"time >= {moment(since)}",
+        )
+        connection.execute(
+            "CREATE VIEW labels AS SELECT * FROM imports QUALIFY received = max(received) OVER (PARTITION BY id)"
+        )
         yield connection

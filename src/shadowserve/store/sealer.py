@@ -20,7 +20,19 @@ from shadowserve.store.tables import PREDICTIONS, TIME, Store
 
 _COMMIT_BYTES = 48 << 20
 _OFFSET_BITS = 32  # a position is a segment's number, then an offset into it
-_ROW_COLUMNS = ("id", "time", "features", "entity", "segments", "assigned", "probability", "model", "prediction", "score", "probabilities")
+_ROW_COLUMNS = (
+    "id",
+    "time",
+    "features",
+    "entity",
+    "segments",
+    "assigned",
+    "probability",
+    "model",
+    "prediction",
+    "score",
+    "probabilities",
+)
 _DECODER = msgspec.msgpack.Decoder(Entry)
 
 
@@ -68,7 +80,9 @@ def _read_segment(store: Store, path: Path, start: int, is_finished: bool, batch
         is_cut = marker == MARKER and after > end
         if marker == MARKER and not is_cut:
             body = content[at + HEADER.size : after]
-            if zlib.crc32(body) == checksum and (batch.add(body) or (_learn_releases(store, batch) and batch.add(body))):
+            if zlib.crc32(body) == checksum and (
+                batch.add(body) or (_learn_releases(store, batch) and batch.add(body))
+            ):
                 at = after
                 continue
         if not is_finished:
@@ -117,7 +131,14 @@ def _table(store: Store, batch: _Batch) -> pa.Table:
         release, model = releases[pair.split()[0]], pair.split()[1]
         role = next(role for role in (release.champion, *release.split) if role.model == model)
         record = store.catalog.model(model)
-        facts.append((release.endpoint, "champion" if role is release.champion else "split", role.threshold, record and record.hash))
+        facts.append(
+            (
+                release.endpoint,
+                "champion" if role is release.champion else "split",
+                role.threshold,
+                record and record.hash,
+            )
+        )
     for name, values in zip(("endpoint", "role", "threshold", "model_hash"), zip(*facts, strict=True), strict=True):
         columns[name] = pa.array(values, PREDICTIONS.field(name).type).take(pairs.indices)
     return pa.table(columns)
@@ -152,12 +173,16 @@ def _seal_once(store: Store, limits: dict[Path, int]) -> tuple[int, bool]:
 
 def seal(store: Store) -> int:
     """Seal at least everything that was answered before this call. Returns how many rows that took."""
-    rows, is_done, limits = 0, False, {}
+    rows, is_done, limits = 0, False, dict[Path, int]()
     while not is_done:
         with store.predictions.writing():
             if not limits:
                 ends = {slot: journal.segments(slot)[-1:] for slot in journal.slots(store.data)}
-                limits = {slot: (int(path.stem) << _OFFSET_BITS) + path.stat().st_size for slot, last in ends.items() for path in last}
+                limits = {
+                    slot: (int(path.stem) << _OFFSET_BITS) + path.stat().st_size
+                    for slot, last in ends.items()
+                    for path in last
+                }
             store.predictions.refresh()
             count, is_done = _seal_once(store, limits)
         rows += count

@@ -1,7 +1,7 @@
 """The store: three Delta Lake tables that all endpoints share, each partitioned by the day of receipt."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
@@ -10,18 +10,31 @@ from urllib.parse import unquote
 import pyarrow as pa
 from deltalake import ColumnProperties, CommitProperties, DeltaTable, Transaction, WriterProperties, write_deltalake
 
-from shadowserve import disk, times
+from shadowserve import disk
 from shadowserve.store import journal
 from shadowserve.store.catalog import Catalog
 
 TIME = pa.timestamp("us", "UTC")
 _TEXT, _NUMBER = pa.string(), pa.float64()
 _COMMON = {"source": _TEXT, "sequence": pa.int64(), "endpoint": _TEXT, "received": TIME}
-_RESULT = {"model": _TEXT, "model_hash": _TEXT, "prediction": _TEXT, "score": _NUMBER, "probabilities": pa.list_(_NUMBER)}
+_RESULT = {
+    "model": _TEXT,
+    "model_hash": _TEXT,
+    "prediction": _TEXT,
+    "score": _NUMBER,
+    "probabilities": pa.list_(_NUMBER),
+}
 
 PREDICTIONS = pa.schema(
     _COMMON
-    | {"release": _TEXT, "id": _TEXT, "time": TIME, "features": _TEXT, "entity": _TEXT, "segments": pa.map_(_TEXT, _TEXT)}
+    | {
+        "release": _TEXT,
+        "id": _TEXT,
+        "time": TIME,
+        "features": _TEXT,
+        "entity": _TEXT,
+        "segments": pa.map_(_TEXT, _TEXT),
+    }
     | {"assigned": _TEXT, "probability": _NUMBER, "role": _TEXT, "threshold": _NUMBER}
     | _RESULT
 )
@@ -37,21 +50,10 @@ _SETTINGS = {
     "delta.dataSkippingStatsColumns": "sequence,received,endpoint",
 }
 _BULKY = ColumnProperties(dictionary_enabled=False, statistics_enabled="NONE")
-WRITER = WriterProperties(compression="SNAPPY", max_row_group_size=65_536, column_properties={"features": _BULKY, "id": _BULKY})
+WRITER = WriterProperties(
+    compression="SNAPPY", max_row_group_size=65_536, column_properties={"features": _BULKY, "id": _BULKY}
+)
 _RETRIES = 100
-
-
-def quoted(text: str) -> str:
-    """Text as a literal in a predicate."""
-    return "'" + text.replace("'", "''") + "'"
-
-
-def among(column: str, texts: Iterable[str]) -> str:
-    return f"{column} IN ({', '.join(map(quoted, texts))})"
-
-
-def moment(microseconds: int) -> str:
-    return quoted(times.to_datetime(microseconds).isoformat())
 
 
 class Table:
@@ -104,7 +106,9 @@ class Table:
     def sync_since(self, version: int) -> None:
         log = self.path / "_delta_log"
         entries = [path for later in range(version + 1, self.delta.version() + 1) for path in _log_files(log, later)]
-        actions = [json.loads(line) for path in entries if path.suffix == ".json" for line in path.read_bytes().splitlines()]
+        actions = [
+            json.loads(line) for path in entries if path.suffix == ".json" for line in path.read_bytes().splitlines()
+        ]
         files = [self.path / unquote(action["add"]["path"]) for action in actions if "add" in action]
         for path in (*files, *{file.parent for file in files}, self.path, *entries, log):
             disk.sync(path)
@@ -116,7 +120,9 @@ class Table:
             yield batch.cast(schema)
 
     def read(self, columns: Sequence[str], predicate: str | None = None) -> pa.Table:
-        return pa.Table.from_batches(self.scan(columns, predicate), pa.schema([self.schema.field(name) for name in columns]))
+        return pa.Table.from_batches(
+            self.scan(columns, predicate), pa.schema([self.schema.field(name) for name in columns])
+        )
 
     def files(self, predicate: str | None = None) -> list[str]:
         """The Parquet files that may hold matching rows."""

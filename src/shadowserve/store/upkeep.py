@@ -8,7 +8,8 @@ import pyarrow as pa
 from deltalake import CommitProperties
 
 from shadowserve import disk, times
-from shadowserve.store.tables import WRITER, Store, Table, moment, quoted
+from shadowserve.store.sql import moment, quoted
+from shadowserve.store.tables import WRITER, Store, Table
 
 _FILE_BYTES = 32 << 20
 _SMALL_FILES_TODAY = 60

@@ -17,6 +17,7 @@ from shadowserve.models.core.machine import (
     narrow,
     pointer,
     shift,
+    signed,
     store_lanes,
     zero_lanes,
 )
@@ -59,9 +60,7 @@ SCRATCH_BYTES: Final = GROUP * 8  # a forest needs this, and a block of bytes pe
 
 
 @compiled
-def _add_leaves(
-    values: Pointer, width: int, leaves: Pointer, pitch: int, trees: int, rows: int, sums: Pointer
-) -> None:
+def _add_leaves(values: Pointer, width: int, leaves: Pointer, pitch: int, trees: int, rows: int, sums: Pointer) -> None:
     """Add to each row's sum, tree by tree, the value of its leaf."""
     # Four rows at a time, because each addition waits for the one before it.
     whole = rows - rows % 4
@@ -108,14 +107,14 @@ def _walk(
     while count:
         kept = 0
         for position in range(count):
-            pair = np.int64(waiting[position])
-            node = np.int64(leaves[pair >> 8])
-            flags = np.int64(nodes[4 * node + 3])
+            pair = signed(waiting[position])
+            node = signed(leaves[pair >> 8])
+            flags = signed(nodes[4 * node + 3])
             value = registers[(flags >> COLUMN_SHIFT) * stride + (pair & 255)]
-            child = np.int64(value > thresholds[2 * node])
+            child = signed(value > thresholds[2 * node])
             if has_sets:
                 in_set = ((flags & IS_SET) != 0) & (value == value)
-                bit = choose(in_set, np.int64(thresholds[2 * node] + value), 0)
+                bit = choose(in_set, signed(thresholds[2 * node] + value), 0)
                 child = choose(in_set, (members[bit >> 5] >> (bit & 31)) & 1, child)
             child = choose(value != value, flags & MISSING_CHILD, child)
             leaves[pair >> 8] = nodes[4 * node + 2] + child
@@ -134,12 +133,12 @@ def _fill_planes(pool: Pointer, header: Pointer, registers: Pointer, stride: int
             thresholds = pointer(shift(pool, description[2]), np.float64)
             for row in range(rows):
                 plane[row] = 0
-            half = (np.int64(description[3]) + 1) >> 1
+            half = (signed(description[3]) + 1) >> 1
             while half:
                 probes = shift(thresholds, half - 1)
                 for row in range(rows):
-                    rank = np.int64(plane[row])
-                    plane[row] = rank + half * np.int64(column[row] > probes[rank])
+                    rank = signed(plane[row])
+                    plane[row] = rank + half * signed(column[row] > probes[rank])
                 half >>= 1
         elif description[0] == MISSING_PLANE:
             ranks = shift(planes, description[2] * BLOCK)
@@ -148,7 +147,7 @@ def _fill_planes(pool: Pointer, header: Pointer, registers: Pointer, stride: int
         else:
             for row in range(rows):
                 bit = column[row] - description[2]
-                plane[row] = choose((bit >= 0) & (bit < 8), 1 << (np.int64(bit) & 7), 0)
+                plane[row] = choose((bit >= 0) & (bit < 8), 1 << (signed(bit) & 7), 0)
 
 
 @compiled
@@ -157,7 +156,7 @@ def _sweep(pool: Pointer, header: Pointer, first_tree: int, trees: int, planes: 
     starts, steps = shift(pool, header[TREE_STEPS] + first_tree), shift(pool, header[STEPS])
     for tree in range(trees):
         lanes = zero_lanes()
-        for index in range(np.int64(starts[tree]), np.int64(starts[tree + 1])):
+        for index in range(signed(starts[tree]), signed(starts[tree + 1])):
             step = shift(steps, 5 * index)
             lanes = advance_lanes(lanes, shift(planes, step[4]), step)
         store_lanes(lanes, pool[header[TREE_LEAVES] + first_tree + tree], shift(leaves, tree * BLOCK))
@@ -180,11 +179,11 @@ def run_forest(
     if sweeping:
         _fill_planes(pool, header, registers, stride, rows, planes)
     values = shift(pool, header[SWEEP_VALUES if sweeping else VALUES])
-    pitch, width = BLOCK if sweeping else rows, np.int64(header[WIDTH])
+    pitch, width = BLOCK if sweeping else rows, signed(header[WIDTH])
 
-    tree = np.int64(0)
+    tree = signed(0)
     for run in range(header[RUN_COUNT]):
-        end, first_output = np.int64(pool[header[RUNS] + 2 * run]), pool[header[RUNS] + 2 * run + 1]
+        end, first_output = signed(pool[header[RUNS] + 2 * run]), pool[header[RUNS] + 2 * run + 1]
         while tree < end:
             trees = min(end - tree, GROUP // pitch)
             if sweeping:

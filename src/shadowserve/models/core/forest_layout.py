@@ -46,7 +46,7 @@ class ForestLayout:
         self.scratch = kernel.SCRATCH_BYTES + BLOCK * len(self._planes)
 
     def _inner(self, nodes: Indices) -> Indices:
-        return nodes[self._forest.children[nodes, 0] != LEAF]
+        return nodes.compress(self._forest.children[nodes, 0] != LEAF)
 
     def _codes(self, node: int) -> list[int]:
         codes = self._forest.categories[int(self._forest.column[node])]
@@ -128,7 +128,7 @@ class ForestLayout:
         if saved_per_row > 0:
             per_block = _SWEEP_PER_STEP * len(steps) + _SWEEP_PER_TREE * trees
             words[kernel.SWEEP_FROM] = min(max(math.ceil(per_block / saved_per_row), 2), BLOCK + 1)
-        words[kernel.PLANE_COUNT], words[kernel.PLANES] = len(self._planes), self._pool.add(list(self._planes))
+        words[kernel.PLANE_COUNT], words[kernel.PLANES] = (len(self._planes), self._pool.add(list(self._planes)))
         words[kernel.STEPS] = self._pool.add(steps)
         words[kernel.TREE_STEPS] = self._pool.add([0, *np.cumsum(np.bincount(tree[node], minlength=trees))])
         words[kernel.TREE_LEAVES] = self._pool.add(first_leaves)
@@ -147,8 +147,7 @@ class ForestLayout:
         nodes = inner[(missing == 2) | ((missing == 1) & self._is_set[inner])]
         columns, positions = np.unique(self._forest.column[nodes], return_inverse=True)
         planes = [
-            self._plane(kernel.MISSING_PLANE, column, self._plane(kernel.RANK_PLANE, column))
-            for column in columns
+            self._plane(kernel.MISSING_PLANE, column, self._plane(kernel.RANK_PLANE, column)) for column in columns
         ]
         return self._steps(nodes, 2, np.array(planes, np.int64)[positions], 255, 0)
 
@@ -179,7 +178,6 @@ class ForestLayout:
                 masks[code & ~7] = masks.get(code & ~7, 0) | 1 << (code & 7)
             column, right = self._forest.column[node], self._forest.children[node, 1]
             steps += [
-                (node, right, self._plane(kernel.BIT_PLANE, column, first), mask, 0)
-                for first, mask in masks.items()
+                (node, right, self._plane(kernel.BIT_PLANE, column, first), mask, 0) for first, mask in masks.items()
             ]
         return np.array(steps, np.int64).reshape(-1, 5).T

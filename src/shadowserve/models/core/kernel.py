@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from shadowserve.models.core import ops
 from shadowserve.models.core.forest_kernel import run_forest
-from shadowserve.models.core.machine import Pointer, compiled, pointer, shift
+from shadowserve.models.core.machine import Pointer, compiled, pointer, shift, signed
 
 # The first words of a pool. Those that name an array hold its offset, in words.
 INSTRUCTION_COUNT, INSTRUCTIONS, REGISTER_COUNT, OUTPUTS, SCRATCH_SIZE = range(HEADER_WORDS := 5)
@@ -99,7 +99,7 @@ def _look_up(operation: int, out: Pointer, numbers: Pointer, a: Pointer, size: i
         for i in range(rows):
             index = a[i] - numbers[0]
             if index >= 0 and index < size and a[i] == np.floor(a[i]):
-                out[i] = numbers[2 + np.int64(index)]
+                out[i] = numbers[2 + signed(index)]
             else:
                 out[i] = numbers[1] if index == index else np.nan
     else:
@@ -115,7 +115,7 @@ def _look_up(operation: int, out: Pointer, numbers: Pointer, a: Pointer, size: i
 def _sum_terms(
     operation: int, out: Pointer, numbers: Pointer, terms: Pointer, registers: Pointer, stride: int, rows: int
 ) -> None:
-    count, single = np.int64(terms[0]), terms[1]
+    count, single = signed(terms[0]), terms[1]
     for i in range(rows):
         out[i] = numbers[count]
     for term in range(count):
@@ -139,13 +139,13 @@ def _build(digest: str) -> Callable[[NDArray[np.uint32], NDArray[np.float64], ND
         pool, total = pointer(words, np.uint32), inputs.shape[0]
         stride = min(total, ops.BLOCK)
         memory = np.empty(pool[SCRATCH_SIZE] + 8 * stride * pool[REGISTER_COUNT] + _ALIGNMENT, np.uint8)
-        scratch = shift(pointer(memory, np.uint8), -np.int64(memory.ctypes.data) % _ALIGNMENT)
+        scratch = shift(pointer(memory, np.uint8), -signed(memory.ctypes.data) % _ALIGNMENT)
         registers = pointer(shift(scratch, pool[SCRATCH_SIZE]), np.float64)
         for start in range(0, total, ops.BLOCK):
             rows = min(total - start, ops.BLOCK)
             for index in range(pool[INSTRUCTION_COUNT]):
                 word = shift(pool, pool[INSTRUCTIONS] + ops.WIDTH * index)
-                operation, out = np.int64(word[0]), shift(registers, word[1] * stride)
+                operation, out = signed(word[0]), shift(registers, word[1] * stride)
                 if operation < ops.INPUT:
                     a, b = shift(registers, word[2] * stride), shift(registers, word[3] * stride)
                     _arithmetic(operation, out, a, b, shift(registers, word[4] * stride), rows)
@@ -160,7 +160,7 @@ def _build(digest: str) -> Callable[[NDArray[np.uint32], NDArray[np.float64], ND
                         for i in range(rows):
                             out[i] = numbers[0]
                     elif operation <= ops.SEARCH:
-                        _look_up(operation, out, numbers, shift(registers, word[3] * stride), np.int64(word[4]), rows)
+                        _look_up(operation, out, numbers, shift(registers, word[3] * stride), signed(word[4]), rows)
                     else:
                         _sum_terms(operation, out, numbers, shift(pool, word[3]), registers, stride, rows)
             for column in range(outputs.shape[1]):

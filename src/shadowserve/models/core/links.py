@@ -1,5 +1,6 @@
 """From margins to probabilities, and from probabilities to a class."""
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 
@@ -12,7 +13,7 @@ def logistic(margin: Value, single: bool = False) -> Value:
 
 
 def normal_cdf(margin: Value) -> Value:
-    return (margin * -(0.5**0.5)).apply(ops.ERFC) * 0.5
+    return (margin * -math.sqrt(0.5)).apply(ops.ERFC) * 0.5
 
 
 def shares(amounts: Sequence[Value], single: bool = False) -> list[Value]:

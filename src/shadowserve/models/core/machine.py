@@ -9,13 +9,17 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import types
+from numba.core.types.misc import CPointer
 from numba.extending import intrinsic, models, register_model
 
 from shadowserve.models.core.ops import BLOCK
 
 Pointer: TypeAlias = Any
+# Signed, since Numba makes a float of the sum of a signed and an unsigned word.
+signed: Callable[[Any], int] = cast(Any, np.int64)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _BYTES = ir.VectorType(ir.IntType(8), BLOCK)
@@ -33,7 +37,7 @@ def _emitted(definition: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], intrinsic(definition))
 
 
-class _LanesType(types.Type):  # type: ignore[misc]
+class _LanesType(types.Type):
     def __init__(self) -> None:
         super().__init__(name="ShadowserveLanes")
 
@@ -50,7 +54,7 @@ _LANES = _LanesType()
 @_emitted
 def pointer(_: Any, source: Any, kind: Any) -> Any:
     """The start of an array or another pointer, read as items of a NumPy type."""
-    result = types.CPointer(kind.dtype)
+    result = CPointer(kind.dtype)
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         start = arguments[0]
@@ -114,9 +118,7 @@ def advance_lanes(_: Any, lanes: Any, plane: Any, step: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         current, plane_start, step_start = arguments
         words = [builder.load(builder.gep(step_start, [_WORD(index)])) for index in range(4)]
-        mask, limit, source, target = (
-            builder.bitcast(_repeat(builder, word, BLOCK // 4), _BYTES) for word in words
-        )
+        mask, limit, source, target = (builder.bitcast(_repeat(builder, word, BLOCK // 4), _BYTES) for word in words)
         bytes_ = builder.load(builder.bitcast(plane_start, _BYTES.as_pointer()), align=1)
         passes = builder.icmp_unsigned(">", builder.and_(bytes_, mask), limit)
         moves = builder.and_(passes, builder.icmp_unsigned("==", current, source))

@@ -68,18 +68,24 @@ class Network:
         self._learn_outputs(description, numbers)
 
     def _add_input(self, tensor: Any, description: Description) -> None:
-        kind, shape = _KINDS.get(tensor.type.removeprefix("tensor(").removesuffix(")")), tuple(tensor.shape[1:])
+        kind, shape = (_KINDS.get(tensor.type.removeprefix("tensor(").removesuffix(")")), tuple(tensor.shape[1:]))
         if kind is None or not tensor.shape or not all(isinstance(size, int) for size in shape):
-            raise ModelError(f'the input "{tensor.name}" is a {tensor.type} of shape {tensor.shape}, not rows of a fixed width.')
+            raise ModelError(
+                f'the input "{tensor.name}" is a {tensor.type} of shape {tensor.shape}, not rows of a fixed width.'
+            )
         if isinstance(tensor.shape[0], int) and tensor.shape[0] != 1:
-            raise ModelError(f'the input "{tensor.name}" takes exactly {tensor.shape[0]} rows. Export it with a free first axis.')
+            raise ModelError(
+                f'the input "{tensor.name}" takes exactly {tensor.shape[0]} rows. Export it with a free first axis.'
+            )
         start, width = len(self.features), math.prod(shape)
         if not 0 < width <= _MOST_FEATURES:
             raise ModelError(f'the input "{tensor.name}" must have 1 to {_MOST_FEATURES:,} values per row.')
         self._tensors.append(_Tensor(tensor.name, kind, slice(start, start + width), shape))
         role: InputType = "text" if kind is object else "boolean" if kind is np.bool_ else "number"
         if width == 1:
-            self.features.append(Input(tensor.name, role, categories=description.categories(tensor.name), sanitised=True))
+            self.features.append(
+                Input(tensor.name, role, categories=description.categories(tensor.name), sanitised=True)
+            )
         else:
             self.features += [Input(f"f{index}", role) for index in range(start, start + width)]
             self.named = False
@@ -105,10 +111,14 @@ class Network:
             self._are_probabilities = description.maker(numbers[0]) == "Sigmoid"
         else:
             scores = scores[np.isfinite(scores).all(axis=1)]
-            self._are_probabilities = bool(scores.size and (scores > -1e-4).all() and np.allclose(scores.sum(axis=1), 1, atol=1e-3))
+            self._are_probabilities = bool(
+                scores.size and (scores > -1e-4).all() and np.allclose(scores.sum(axis=1), 1, atol=1e-3)
+            )
         several = len(numbers) > 1 and not (self._are_probabilities and self._width == len(numbers))
         regressor = bool(numbers) and "Regressor" in (description.maker(numbers[0]) or "")
-        if several or (self._width > 1 and (regressor or description.maker(numbers[0]) == "Sigmoid") and not self._has_label):
+        if several or (
+            self._width > 1 and (regressor or description.maker(numbers[0]) == "Sigmoid") and not self._has_label
+        ):
             raise ModelError(f"it gives {self._width} separate results ({listing(numbers)}), and an answer has one.")
         if self._classes is None and (self._width > 1 or self._are_probabilities):
             self._classes = tuple(map(str, range(max(self._width, 2))))
@@ -153,7 +163,9 @@ class Network:
                     results[:, 0] = [self._positions.get(str(label), math.nan) for label in answer[0].ravel().tolist()]
                 return results
         if rows:
-            results[: rows // 2], results[rows // 2 :] = (self._run(half, words) for half in np.split(matrix, [rows // 2]))
+            results[: rows // 2], results[rows // 2 :] = (
+                self._run(half, words) for half in np.split(matrix, [rows // 2])
+            )
         return results
 
     def build(self, graph: Graph, features: Sequence[Value]) -> Head:
@@ -163,7 +175,9 @@ class Network:
                 limits = np.iinfo(np.uint8 if tensor.kind is np.bool_ else tensor.kind)
                 for feature, value in zip(self.features[tensor.columns], features[tensor.columns], strict=True):
                     fits = value.floor().equals(value) & (value >= limits.min) & (value < limits.max + 1)
-                    faults.append(graph.fault(~fits.fill(0), f"the model takes a whole number ({limits.dtype})", feature.name))
+                    faults.append(
+                        graph.fault(~fits.fill(0), f"the model takes a whole number ({limits.dtype})", feature.name)
+                    )
         label, *scores = graph.host(self._run, features, 1 + self._width)
         if self._classes is None:
             return Head(scores[0], fault=first_fault(faults))

@@ -41,10 +41,14 @@ def naive_bayes(context: Context) -> Prediction:
     for one in element.all("BayesInputs", "BayesInput"):
         derived = one.find("DerivedField")
         field = context[one["fieldName"]] if derived is None else context.use(derive(derived, context.scope))
-        statistics = {context.target.label(item["value"]): item for item in one.all("TargetValueStats", "TargetValueStat")}
+        statistics = {
+            context.target.label(item["value"]): item for item in one.all("TargetValueStats", "TargetValueStat")
+        }
         pairs = {field.literal(pair["value"]): _counts(pair, context) for pair in one.all("PairCounts")}
         if statistics.keys() != priors.keys() and (statistics or not pairs):
-            raise ModelError(f'the BayesInput "{one["fieldName"]}" has neither counts nor a distribution for each class.')
+            raise ModelError(
+                f'the BayesInput "{one["fieldName"]}" has neither counts nor a distribution for each class.'
+            )
         for name in priors:
             if statistics:
                 likelihood = _log_density(statistics[name], field.number()).maximum(floor)

@@ -94,7 +94,11 @@ class Branches:
             return choices
         # Any test may be the unknown one, so work out the chosen child first and split on that.
         truths = [truth(predicate_of(child), context) for child in node.children]
-        chosen = first_true([one.fill(1) for one in truths], [one.select(index, 0).fill(default) for index, one in enumerate(truths)], len(truths))
+        chosen = first_true(
+            [one.fill(1) for one in truths],
+            [one.select(index, 0).fill(default) for index, one in enumerate(truths)],
+            len(truths),
+        )
         column = self._column(context.graph.constant(chosen))
         return [(_Test(column, index, False), child) for index, child in enumerate(node.children)]
 
@@ -133,7 +137,9 @@ class Branches:
                     unknown = yes if child.id == node.default_child else no
                 elif strategy != "none" or (complement and index == len(choices) - 2):
                     unknown, self._count = self._count, self._count + 1
-                    self._leaf(unknown, fallback if strategy == "none" else node if strategy == "lastPrediction" else None)
+                    self._leaf(
+                        unknown, fallback if strategy == "none" else node if strategy == "lastPrediction" else None
+                    )
                     present |= 1 << test.column
                 self._split(at, test, min(yes, no), unknown)
                 waiting.append((yes, child, present))
@@ -157,10 +163,16 @@ class Branches:
         at, left, unknown, column = np.array(self._splits, np.int64).reshape(-1, 4).T
         children, columns = np.full((self._count, 3), LEAF), np.zeros(self._count, np.int64)
         thresholds, values = np.zeros(self._count), np.zeros((self._count, leaf_values.shape[1]))
-        children[at], columns[at], thresholds[at] = np.column_stack([left, left + 1, unknown]), column, self._thresholds
+        children[at], columns[at], thresholds[at] = (
+            np.column_stack([left, left + 1, unknown]),
+            column,
+            self._thresholds,
+        )
         values[self._leaf_ids] = leaf_values
         roots, bases = np.array(self._roots), np.zeros(leaf_values.shape[1])
-        forest = Forest(roots, np.zeros_like(roots), children, columns, thresholds, values, bases, context.single, self._sets)
+        forest = Forest(
+            roots, np.zeros_like(roots), children, columns, thresholds, values, bases, context.single, self._sets
+        )
         return context.graph.forest(forest, [value for value, _ in self._columns])
 
 

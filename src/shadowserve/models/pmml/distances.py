@@ -31,7 +31,9 @@ _MOST_CELLS = 1 << 20  # of rows by points, in memory at once
 class _Measure:
     """Gives each row's distance to each point. A similarity is negated, so that lower is always nearer."""
 
-    def __init__(self, model: Element, fields: Sequence[Element], points: Matrix, missing_weights: Sequence[float]) -> None:
+    def __init__(
+        self, model: Element, fields: Sequence[Element], points: Matrix, missing_weights: Sequence[float]
+    ) -> None:
         measure = model.child("ComparisonMeasure")
         self._metric = measure.child(*_POWERS, *_SIMILARITIES, "binarySimilarity")
         self.is_similarity = measure.choice("kind", ("distance", "similarity")) == "similarity"
@@ -44,7 +46,9 @@ class _Measure:
         self._power = self._metric.number("p-parameter") if tag == "minkowski" else _POWERS.get(tag, 1.0)
         self._binary: Sequence[Sequence[float]] | None = _SIMILARITIES.get(tag)
         if tag == "binarySimilarity":
-            self._binary = [[self._metric.number(f"{side}{pair}-parameter") for pair in ("11", "10", "01", "00")] for side in "cd"]
+            self._binary = [
+                [self._metric.number(f"{side}{pair}-parameter") for pair in ("11", "10", "01", "00")] for side in "cd"
+            ]
         if not len(points) or not fields or not self._power > 0:
             raise ModelError(f"a {model.tag} needs fields, points to compare with, and a positive power.")
 
@@ -54,7 +58,9 @@ class _Measure:
 
     def _compare_bits(self, rows: Matrix) -> Matrix:
         counts = [(rows == own).astype(float) @ (self._points == other).T for own in (1, 0) for other in (1, 0)]
-        above, below = (sum(weight * count for weight, count in zip(side, counts, strict=True)) for side in self._binary or ())
+        above, below = (
+            sum(weight * count for weight, count in zip(side, counts, strict=True)) for side in self._binary or ()
+        )
         return np.asarray(above / below)
 
     def _compare_numbers(self, rows: Matrix) -> Matrix:
@@ -87,15 +93,21 @@ def clustering(context: Context) -> Prediction:
     clusters = element.all("Cluster")
     weights = element.find("MissingValueWeights")
     centres = np.array([read_vector(cluster, len(fields)) for cluster in clusters])
-    measure = _Measure(element, fields, centres, [1.0] * len(fields) if weights is None else read_vector(weights, len(fields)))
-    distances = graph.host(lambda rows, _: measure(rows), [context[one["field"]].number() for one in fields], len(clusters))
+    measure = _Measure(
+        element, fields, centres, [1.0] * len(fields) if weights is None else read_vector(weights, len(fields))
+    )
+    distances = graph.host(
+        lambda rows, _: measure(rows), [context[one["field"]].number() for one in fields], len(clusters)
+    )
     ids = [cluster.get("id") or str(number) for number, cluster in enumerate(clusters, start=1)]
     value = winner({name: -distance for name, distance in zip(ids, distances, strict=True)})
     affinities = {name: -one if measure.is_similarity else one for name, one in zip(ids, distances, strict=True)}
     return Prediction(value, tuple(ids), affinities=affinities, entity=lambda: value)
 
 
-def _stored_points(context: Context, inputs: Sequence[str], columns: dict[str, str], rows: list[dict[str, str]]) -> Matrix:
+def _stored_points(
+    context: Context, inputs: Sequence[str], columns: dict[str, str], rows: list[dict[str, str]]
+) -> Matrix:
     """The training rows in the space that is compared. Those stored untransformed are transformed now."""
     shared, graph = context.scope.shared, context.graph
     stored = [name for name in columns if name != context.target.name and (name in inputs or name in shared.dictionary)]
@@ -104,27 +116,41 @@ def _stored_points(context: Context, inputs: Sequence[str], columns: dict[str, s
     define_fields([*shared.transformations, *context.element.all("LocalTransformations", "DerivedField")], scope)
     for index, (name, field) in enumerate(fields.items()):
         scope.define(name, partial(Field, graph.input(index), field.type))
-    cells = [[field.literal(text) if (text := row.get(columns[name])) else math.nan for name, field in fields.items()] for row in rows]
+    cells = [
+        [field.literal(text) if (text := row.get(columns[name])) else math.nan for name, field in fields.items()]
+        for row in rows
+    ]
     matrix = np.array(cells).reshape(len(rows), len(fields))
     # Texts that the transformations make join the model's own, so that they compare equal later.
     return Program([scope[name].value for name in inputs], len(fields)).run(matrix, graph.words)
 
 
 def _active(context: Context) -> set[str]:
-    return {one["name"] for one in context.element.all("MiningSchema", "MiningField") if one.get("usageType") in (None, "active")}
+    return {
+        one["name"]
+        for one in context.element.all("MiningSchema", "MiningField")
+        if one.get("usageType") in (None, "active")
+    }
 
 
 def neighbours(context: Context) -> Prediction:
     element, graph = context.element, context.graph
     training, inputs = element.child("TrainingInstances"), element.all("KNNInputs", "KNNInput")
-    columns = {one["field"]: column_tag(one.get("column") or one["field"]) for one in training.all("InstanceFields", "InstanceField")}
+    columns = {
+        one["field"]: column_tag(one.get("column") or one["field"])
+        for one in training.all("InstanceFields", "InstanceField")
+    }
     rows, target = training.table(), columns.get(context.target.name or "")
     count = element.number("numberOfNeighbors")
     if target is None or any(target not in row for row in rows) or not 1 <= count <= len(rows):
-        raise ModelError("a NearestNeighborModel needs a target in each training row, and at least as many rows as neighbours.")
+        raise ModelError(
+            "a NearestNeighborModel needs a target in each training row, and at least as many rows as neighbours."
+        )
     names = [one["field"] for one in inputs]
     measure = _Measure(element, inputs, _stored_points(context, names, columns, rows), [1.0] * len(inputs))
-    nearest = graph.host(partial(_nearest, measure, int(count), len(rows)), [context[name].value for name in names], 2 * int(count))
+    nearest = graph.host(
+        partial(_nearest, measure, int(count), len(rows)), [context[name].value for name in names], 2 * int(count)
+    )
     which, distances = nearest[: int(count)], nearest[int(count) :]
 
     mixed = context.function("classification", "regression", "mixed") == "mixed"
@@ -145,7 +171,9 @@ def neighbours(context: Context) -> Prediction:
         labels = [context.target.label(row[target]) for row in rows]
         classes = dict.fromkeys([*context.target.classes, *labels])
         found = [one.pick([graph.words[name] for name in labels]) for one in which]
-        return from_probabilities({name: _average(graph, [one.equals(graph.words[name]) for one in found], weights) for name in classes})
+        return from_probabilities(
+            {name: _average(graph, [one.equals(graph.words[name]) for one in found], weights) for name in classes}
+        )
     numbers = [Field(context.nothing(), "double").literal(row[target]) for row in rows]
     values = [one.pick(numbers) for one in which]
     if method == "median":

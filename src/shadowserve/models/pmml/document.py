@@ -24,7 +24,9 @@ def _compiling() -> Iterator[None]:
     try:
         yield
     except RecursionError:
-        raise ModelError("its expressions, predicates or models are nested too deeply; the limit is about 150 levels.") from None
+        raise ModelError(
+            "its expressions, predicates or models are nested too deeply; the limit is about 150 levels."
+        ) from None
     finally:
         if was_on:
             gc.enable()
@@ -63,7 +65,9 @@ class Document:
 
     def build(self, graph: Graph, features: Sequence[Value]) -> Head:
         functions = {one["name"]: one for one in self._root.all("TransformationDictionary", "DefineFunction")}
-        scope = Scope(Shared(graph, self._dictionary, functions, self._root.all("TransformationDictionary", "DerivedField")))
+        scope = Scope(
+            Shared(graph, self._dictionary, functions, self._root.all("TransformationDictionary", "DerivedField"))
+        )
         for name, value in zip(self._active, features, strict=True):
             scope.define(name, partial(declared, value, self._dictionary[name]))
         with _compiling():
@@ -78,11 +82,17 @@ class Document:
         position = prediction.value.look_up({graph.words[name]: index for index, name in enumerate(classes)})
         never = graph.constant(0)
         probabilities = [prediction.probabilities.get(name, never) for name in classes if prediction.probabilities]
-        return Head(position, classes, probabilities, reasons=prediction.reasons, fault=prediction.fault, clusters=clusters)
+        return Head(
+            position, classes, probabilities, reasons=prediction.reasons, fault=prediction.fault, clusters=clusters
+        )
 
     def importance(self) -> Mapping[str, float]:
         """What the file states or, if it states nothing, how many splits of its trees use each input."""
-        stated = {name: weight for name, field in self._active.items() if (weight := field.number("importance", None)) is not None}
+        stated = {
+            name: weight
+            for name, field in self._active.items()
+            if (weight := field.number("importance", None)) is not None
+        }
         if stated:
             return stated
         splits: Counter[str | None] = Counter()
@@ -110,18 +120,36 @@ class Document:
         element = self._model.find("ModelVerification")
         if element is None:
             return None
-        results = {one["name"]: "prediction" for one in self._model.all("MiningSchema", "MiningField") if usage(one) in TARGET_USES}
+        results = {
+            one["name"]: "prediction"
+            for one in self._model.all("MiningSchema", "MiningField")
+            if usage(one) in TARGET_USES
+        }
         last = (self._model.all("Segmentation", "Segment") or [self._model])[-1]
         for model in (*last.children, self._model):
             for output in model.all("Output", "OutputField"):
                 if output.get("feature") == "probability" and output.get("value") and not output.get("segmentId"):
                     results[output["name"]] = f"p:{output['value']}"
-                elif output.get("feature") in (None, "predictedValue") and model is self._model and not output.get("segmentId"):
+                elif (
+                    output.get("feature") in (None, "predictedValue")
+                    and model is self._model
+                    and not output.get("segmentId")
+                ):
                     results[output["name"]] = "prediction"
         fields, table = element.all("VerificationFields", "VerificationField"), element.table()
-        cells = {one["field"]: [row.get(column_tag(one.get("column") or one["field"])) or None for row in table] for one in fields}
-        expected = {results[name]: column for name, column in cells.items() if name in results and name not in self._active}
+        cells = {
+            one["field"]: [row.get(column_tag(one.get("column") or one["field"])) or None for row in table]
+            for one in fields
+        }
+        expected = {
+            results[name]: column for name, column in cells.items() if name in results and name not in self._active
+        }
         if not table or not expected:
             return None
-        rows = [{name: cells[name][index] if name in cells else None for name in self._active} for index in range(len(table))]
-        return Verification(rows, expected, max(one.number("precision", 1e-6) for one in fields if one["field"] in results))
+        rows = [
+            {name: cells[name][index] if name in cells else None for name in self._active}
+            for index in range(len(table))
+        ]
+        return Verification(
+            rows, expected, max(one.number("precision", 1e-6) for one in fields if one["field"] in results)
+        )

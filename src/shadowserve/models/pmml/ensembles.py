@@ -95,7 +95,9 @@ class _Ensemble:
             tree = self.open(segment, context.scope)[0]
             branches.add(tree)
             context.fail(tree.fault())
-        weights = np.array([segment.number("weight", 1) if method.startswith("weighted") else 1.0 for segment in self.segments])
+        weights = np.array(
+            [segment.number("weight", 1) if method.startswith("weighted") else 1.0 for segment in self.segments]
+        )
         if context.classifies:
             leaves = leaf_classes(branches.leaves, context)
             keys, silent = leaves.classes, np.isnan(leaves.winners)
@@ -120,19 +122,26 @@ class _Ensemble:
         contributions = [self.contribution(member.prediction, method) for member in members]
 
         def total(terms: Sequence[tuple[Value, Value, Operand]]) -> Value:
-            return self.graph.total([counts.select(amount * weight, 0) for counts, amount, weight in terms], self.context.single)
+            return self.graph.total(
+                [counts.select(amount * weight, 0) for counts, amount, weight in terms], self.context.single
+            )
 
         one = self.graph.constant(1)
         keys = dict.fromkeys(key for contribution in contributions for key in contribution)
         pairs = list(zip(members, contributions, strict=True))
         return _Totals(
-            {key: total([(member.answered, found[key], member.weight) for member, found in pairs if key in found]) for key in keys},
+            {
+                key: total([(member.answered, found[key], member.weight) for member, found in pairs if key in found])
+                for key in keys
+            },
             total([(member.answered, one, member.weight) for member in members]),
             total([(member.chosen & ~member.answered, one, member.weight) for member in members]),
         )
 
     def contribution(self, prediction: Prediction, method: str) -> Mapping[str, Value]:
-        if bool(prediction.classes) != (self.context.function("classification", "regression", "clustering") != "regression"):
+        if bool(prediction.classes) != (
+            self.context.function("classification", "regression", "clustering") != "regression"
+        ):
             raise ModelError(f'multipleModelMethod="{method}" cannot combine classes with numbers.')
         if not prediction.classes:
             return {_NUMBER: prediction.value}
@@ -159,7 +168,15 @@ def _only_where(chosen: Value, prediction: Prediction) -> Prediction:
 
 def _add_up(ensemble: _Ensemble, method: str) -> Prediction:
     context = ensemble.context
-    function = context.function(*(("classification", "clustering") if method in _VOTES else ("regression",) if method in _SUMS else ("classification", "regression")))
+    function = context.function(
+        *(
+            ("classification", "clustering")
+            if method in _VOTES
+            else ("regression",)
+            if method in _SUMS
+            else ("classification", "regression")
+        )
+    )
     tolerant = ensemble.treatment == "skipSegment" or (ensemble.treatment == "continue" and method in _VOTES)
     totals = ensemble.forest_totals(method, tolerant) if ensemble.is_forest() else ensemble.member_totals(method)
     spoiled = ensemble.spoiled(totals.answered, totals.silent, tolerant)
@@ -184,11 +201,15 @@ def _weighted_median(matrix: Matrix) -> Matrix:
 
 def _order_statistic(ensemble: _Ensemble, method: str) -> Prediction:
     graph, context = ensemble.graph, ensemble.context
-    function = context.function(*{"max": ["classification"], "weightedMedian": ["regression"]}.get(method, ["classification", "regression"]))
+    function = context.function(
+        *{"max": ["classification"], "weightedMedian": ["regression"]}.get(method, ["classification", "regression"])
+    )
     members = [ensemble.member(segment, context.scope, method == "weightedMedian") for segment in ensemble.segments]
     found = [ensemble.contribution(member.prediction, method) for member in members]
     silent = graph.total([member.chosen & ~member.answered for member in members])
-    spoiled = ensemble.spoiled(graph.total([member.answered for member in members]), silent, ensemble.treatment == "skipSegment")
+    spoiled = ensemble.spoiled(
+        graph.total([member.answered for member in members]), silent, ensemble.treatment == "skipSegment"
+    )
     columns = {
         key: [member.answered.select(one.get(key, 0.0), math.nan) for member, one in zip(members, found, strict=True)]
         for key in dict.fromkeys(key for one in found for key in one)
@@ -199,7 +220,9 @@ def _order_statistic(ensemble: _Ensemble, method: str) -> Prediction:
             return reduce(Value.maximum, [value.fill(0) for value in values])
         if method == "median":
             return graph.host(lambda matrix, _: median(matrix)[:, None], values)[0]
-        return graph.host(lambda matrix, _: _weighted_median(matrix), [*values, *(graph.constant(one.weight) for one in members)])[0]
+        return graph.host(
+            lambda matrix, _: _weighted_median(matrix), [*values, *(graph.constant(one.weight) for one in members)]
+        )[0]
 
     combined = {key: combine(values).unless(spoiled) for key, values in columns.items()}
     if function == "regression":
@@ -211,7 +234,8 @@ def _order_statistic(ensemble: _Ensemble, method: str) -> Prediction:
     least = reduce(Value.minimum, [gap.fill(math.inf) for gap in gaps])
     counts = [(gap <= least + 1e-15).fill(0) for gap in gaps]
     probabilities = {
-        name: graph.total([count.select(one, 0) for count, one in zip(counts, values, strict=True)]) / graph.total(counts)
+        name: graph.total([count.select(one, 0) for count, one in zip(counts, values, strict=True)])
+        / graph.total(counts)
         for name, values in columns.items()
     }
     return Prediction(value, tuple(columns), probabilities)
@@ -228,7 +252,11 @@ def _first_of(members: Sequence[_Member]) -> Prediction:
         return graph.constant(first_true(conditions, results))
 
     def is_sure(prediction: Prediction, name: str) -> Operand:
-        return prediction.probabilities.get(name, 0.0) if prediction.probabilities else prediction.value.equals(graph.words[name])
+        return (
+            prediction.probabilities.get(name, 0.0)
+            if prediction.probabilities
+            else prediction.value.equals(graph.words[name])
+        )
 
     with_probabilities = classes if any(prediction.probabilities for prediction in predictions) else ()
     reasons = range(max(len(prediction.reasons) for prediction in predictions))
@@ -236,7 +264,10 @@ def _first_of(members: Sequence[_Member]) -> Prediction:
         first([prediction.value for prediction in predictions]),
         classes,
         {name: first([is_sure(prediction, name) for prediction in predictions]) for name in with_probabilities},
-        reasons=[first([one.reasons[rank] if rank < len(one.reasons) else math.nan for one in predictions]) for rank in reasons],
+        reasons=[
+            first([one.reasons[rank] if rank < len(one.reasons) else math.nan for one in predictions])
+            for rank in reasons
+        ],
     )
 
 
@@ -276,7 +307,9 @@ def _chain(ensemble: _Ensemble, _: str) -> Prediction:
         scope = Scope(scope.shared, ensemble.context.scope)
         for name in member.prediction.outputs:
             outputs[name] = scope
-            scope.define(name, partial(_output_where, [one for one in reversed(members) if name in one.prediction.outputs], name))
+            scope.define(
+                name, partial(_output_where, [one for one in reversed(members) if name in one.prediction.outputs], name)
+            )
         for name, home in outputs.items():
             if home is not scope:
                 scope.define(name, partial(home.__getitem__, name))
@@ -288,8 +321,12 @@ def _chain(ensemble: _Ensemble, _: str) -> Prediction:
     if ensemble.treatment == "returnMissing":
         broken = graph.total([member.chosen & ~member.answered for member in members]) > 0
         result = _only_where(~broken, result)
-    reasons = result.reasons or next((one.prediction.reasons for one in reversed(members) if one.prediction.reasons), ())
-    return replace(result, outputs=outputs, reasons=reasons, entity=last[0].prediction.entity if len(last) == 1 else None)
+    reasons = result.reasons or next(
+        (one.prediction.reasons for one in reversed(members) if one.prediction.reasons), ()
+    )
+    return replace(
+        result, outputs=outputs, reasons=reasons, entity=last[0].prediction.entity if len(last) == 1 else None
+    )
 
 
 _METHODS: dict[str, Callable[[_Ensemble, str], Prediction]] = {
@@ -302,5 +339,7 @@ _METHODS: dict[str, Callable[[_Ensemble, str], Prediction]] = {
 
 def ensemble(context: Context) -> Prediction:
     parts = _Ensemble(context)
-    method = parts.element.choice("multipleModelMethod", [*_METHODS, "x-weightedSum", "x-weightedMedian"]).removeprefix("x-")
+    method = parts.element.choice("multipleModelMethod", [*_METHODS, "x-weightedSum", "x-weightedMedian"]).removeprefix(
+        "x-"
+    )
     return replace(_METHODS[method](parts, method), segments=parts.by_id)

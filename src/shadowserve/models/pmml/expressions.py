@@ -42,12 +42,18 @@ def define_fields(elements: Sequence[Element], scope: Scope) -> None:
 def _guess_type(literals: Sequence[str]) -> str:
     if all(re.fullmatch(r"\s*[-+]?\d+\s*", text) for text in literals):
         return "integer"
-    return "double" if all(re.search(r"\d|INF", text) and read_number(text, "double") is not None for text in literals) else "string"
+    return (
+        "double"
+        if all(re.search(r"\d|INF", text) and read_number(text, "double") is not None for text in literals)
+        else "string"
+    )
 
 
 def _constant(element: Element, scope: Scope, hint: str | None) -> Field:
     kind = data_type(element, hint if hint == "string" else _guess_type([element.text]))
-    is_missing = element.flag("missing", False) or (not element.text.strip() and (kind != "string" or not element.get("dataType")))
+    is_missing = element.flag("missing", False) or (
+        not element.text.strip() and (kind != "string" or not element.get("dataType"))
+    )
     if is_missing and not element.get("dataType"):
         kind = hint or "integer"
     return constant(scope.graph, None if is_missing else element.text, kind)
@@ -96,7 +102,9 @@ def _where_missing(absent: Value, element: Element, result: Field) -> Field:
 def _norm_discrete(element: Element, scope: Scope, _: str | None) -> Field:
     element.choice("method", ("indicator",), "indicator")
     field = scope[element["field"]]
-    return Field(field.value.equals(field.literal(element["value"])), "double", field.fault).filled(element.get("mapMissingTo"))
+    return Field(field.value.equals(field.literal(element["value"])), "double", field.fault).filled(
+        element.get("mapMissingTo")
+    )
 
 
 def _result_type(element: Element, hint: str | None, literals: Sequence[str]) -> str:
@@ -109,7 +117,9 @@ def _discretize(element: Element, scope: Scope, hint: str | None) -> Field:
     kind = _result_type(element, hint, [one["binValue"] for one in bins])
     conditions = [in_interval(field.number(), one.child("Interval"), "double") for one in bins]
     results = [constant(scope.graph, one["binValue"], kind).value for one in bins]
-    value = scope.graph.constant(first_true(conditions, results, constant(scope.graph, element.get("defaultValue"), kind).value))
+    value = scope.graph.constant(
+        first_true(conditions, results, constant(scope.graph, element.get("defaultValue"), kind).value)
+    )
     absent = field.value.is_missing()
     return _where_missing(absent, element, Field(value.unless(absent), kind, field.fault))
 
@@ -165,7 +175,9 @@ def _apply(element: Element, scope: Scope, hint: str | None) -> Field:
     if name in scope.shared.functions:
         result = _call(scope.shared.functions[name], arguments, scope)
         if treatment == "asMissing" and result.fault is not None:
-            result = Field(result.value.unless(result.fault >= 0), result.type, first_fault(one.fault for one in arguments))
+            result = Field(
+                result.value.unless(result.fault >= 0), result.type, first_fault(one.fault for one in arguments)
+            )
     elif built_in is None:
         raise UnsupportedError(f'the function "{name}" is not supported.')
     elif not built_in.fewest <= len(arguments) <= built_in.most:
@@ -175,14 +187,21 @@ def _apply(element: Element, scope: Scope, hint: str | None) -> Field:
         if built_in.partial and treatment != "asMissing":
             undefined = result.value.is_missing() & ~_any_missing(arguments)
             result = result.failing(undefined, f'the model\'s function "{name}" is not defined for this row')
-    if result.type == "integer" and _guess_type([element.get(key) or "0" for key in ("defaultValue", "mapMissingTo")]) == "double":
+    if (
+        result.type == "integer"
+        and _guess_type([element.get(key) or "0" for key in ("defaultValue", "mapMissingTo")]) == "double"
+    ):
         result = result.cast("double")
     result = result.filled(element.get("defaultValue"))
-    return _where_missing(_any_missing(arguments[: 1 if name == "if" else None]), element, result) if arguments else result
+    return (
+        _where_missing(_any_missing(arguments[: 1 if name == "if" else None]), element, result) if arguments else result
+    )
 
 
 def _text_index(element: Element, scope: Scope, _: str | None) -> Field:
-    return texts.text_index(element, scope[element["textField"]], evaluate(element.child(*EXPRESSIONS), scope, "string"))
+    return texts.text_index(
+        element, scope[element["textField"]], evaluate(element.child(*EXPRESSIONS), scope, "string")
+    )
 
 
 EXPRESSIONS: dict[str, Callable[[Element, Scope, str | None], Field]] = {

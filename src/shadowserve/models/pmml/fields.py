@@ -143,7 +143,9 @@ def per_row(function: Callable[..., Any], arguments: Sequence[Field], kind: str)
         if any(map(math.isnan, row)):
             return math.nan
         try:
-            result = function(*(words.text(item) if is_text else item for item, is_text in zip(row, are_texts, strict=True)))
+            result = function(
+                *(words.text(item) if is_text else item for item, is_text in zip(row, are_texts, strict=True))
+            )
         except (ValueError, OverflowError, TypeError):
             return math.nan
         return math.nan if result is None else words[result] if kind == "string" else float(result)

@@ -197,7 +197,10 @@ FUNCTIONS: dict[str, Function] = {
     "ln1p": _numpy(np.log1p),
     "hypot": _numpy(np.hypot, 2),
     "atan2": _numpy(np.arctan2, 2),
-    **{name: _numpy(getattr(np, name)) for name in ("expm1", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh")},
+    **{
+        name: _numpy(getattr(np, name))
+        for name in ("expm1", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh")
+    },
     "erf": _numeric(lambda value: 1.0 - value.apply(ops.ERFC), 1, kind="real"),
     "stdNormalCDF": _numeric(links.normal_cdf, 1, kind="real"),
     "stdNormalPDF": _numeric(_normal_density, 1, kind="real"),

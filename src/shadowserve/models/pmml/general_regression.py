@@ -14,7 +14,14 @@ from shadowserve.models.pmml.regression import INVERSE_LINKS, from_cumulative
 from shadowserve.models.pmml.schema import listed_values
 from shadowserve.models.pmml.xml import Element, to_float
 
-_TYPES = ("regression", "generalLinear", "generalizedLinear", "multinomialLogistic", "ordinalMultinomial", "CoxRegression")
+_TYPES = (
+    "regression",
+    "generalLinear",
+    "generalizedLinear",
+    "multinomialLogistic",
+    "ordinalMultinomial",
+    "CoxRegression",
+)
 _LINKS = ("identity", "log", "logc", "negbin", "oddspower", "power", *INVERSE_LINKS)
 
 
@@ -30,7 +37,9 @@ class _Design:
         for cell in element.all("PPMatrix", "PPCell"):
             self._cells.setdefault(cell["parameterName"], []).append(cell)
         self._betas = element.all("ParamMatrix", "PCell")
-        self.categories = list(dict.fromkeys(name for cell in self._betas if (name := self._category(cell)) is not None))
+        self.categories = list(
+            dict.fromkeys(name for cell in self._betas if (name := self._category(cell)) is not None)
+        )
 
     def _category(self, cell: Element) -> str | None:
         name = cell.get("targetCategory")
@@ -63,7 +72,9 @@ class _Design:
             if name not in self.parameters:
                 raise ModelError(f'a PCell names the parameter "{name}", which is not listed.')
             if self._category(beta) in (None, category):
-                cells = [self._cell(cell) for cell in self._cells.get(name, ()) if self._category(cell) in (None, category)]
+                cells = [
+                    self._cell(cell) for cell in self._cells.get(name, ()) if self._category(cell) in (None, category)
+                ]
                 term = reduce(operator.mul, cells) if cells else graph.constant(1)
                 terms.append(term - self.parameters[name].number("referencePoint", 0) if centred else term)
                 betas.append(beta.number("beta"))
@@ -104,7 +115,9 @@ def _hazard(context: Context, design: _Design) -> Value:
         base: Operand = baseline(tables)
     else:
         stratum, strata = context[name], tables.all("BaselineStratum")
-        base = first_true([stratum.value.equals(stratum.literal(one["value"])) for one in strata], [baseline(one) for one in strata])
+        base = first_true(
+            [stratum.value.equals(stratum.literal(one["value"])) for one in strata], [baseline(one) for one in strata]
+        )
     return design.margin(centred=True).exp() * base
 
 
@@ -127,7 +140,7 @@ def general_regression(context: Context) -> Prediction:
     if len(classes) < 2:
         raise ModelError("a GeneralRegressionModel that classifies must name two or more classes.")
     if kind == "ordinalMultinomial":
-        link, offset = INVERSE_LINKS[element.choice("cumulativeLink", INVERSE_LINKS)], _setting(context, "offset", 0)
+        link, offset = (INVERSE_LINKS[element.choice("cumulativeLink", INVERSE_LINKS)], _setting(context, "offset", 0))
         probabilities = from_cumulative([link(design.margin(name) + offset) for name in classes[:-1]])
         return from_probabilities(dict(zip(classes, probabilities, strict=True)))
     references = references or [name for name in classes if name not in design.categories]
@@ -135,7 +148,9 @@ def general_regression(context: Context) -> Prediction:
         margins = [context.graph.constant(0) if name in references else design.margin(name) for name in classes]
         return from_probabilities(dict(zip(classes, links.softmax(margins), strict=True)))
     if kind != "generalizedLinear" or len(classes) != 2:
-        raise UnsupportedError(f"a GeneralRegressionModel of the type {kind} with {len(classes)} classes is not supported.")
+        raise UnsupportedError(
+            f"a GeneralRegressionModel of the type {kind} with {len(classes)} classes is not supported."
+        )
     modelled = [name for name in classes if name not in references]
     if len(modelled) != 1:
         raise ModelError("a GeneralRegressionModel does not say which of its two classes it models.")

@@ -15,7 +15,9 @@ def read_vector(holder: Element, size: int) -> list[float]:
     if array.tag == "Array":
         vector = array.numbers()
     else:
-        indices, entries = ([n for part in array.all(tag) for n in part.numbers()] for tag in ("Indices", "REAL-Entries"))
+        indices, entries = (
+            [n for part in array.all(tag) for n in part.numbers()] for tag in ("Indices", "REAL-Entries")
+        )
         if len(indices) != len(entries) or not all(index.is_integer() and 1 <= index <= size for index in indices):
             raise ModelError("a sparse array's indices do not fit its entries or its size.")
         given, default = dict(zip(indices, entries, strict=True)), array.number("defaultValue", 0)
@@ -26,7 +28,10 @@ def read_vector(holder: Element, size: int) -> list[float]:
 
 
 def read_matrix(element: Element) -> Matrix:
-    kind, lines = element.choice("kind", ("any", "diagonal", "symmetric"), "any"), [one.numbers() for one in element.all("Array")]
+    kind, lines = (
+        element.choice("kind", ("any", "diagonal", "symmetric"), "any"),
+        [one.numbers() for one in element.all("Array")],
+    )
     cells = [(one.number("row"), one.number("col"), to_float(one.text, "A MatCell")) for one in element.all("MatCell")]
     if kind == "diagonal":
         cells += [(index, index, number) for line in lines for index, number in enumerate(line, start=1)]
@@ -34,8 +39,15 @@ def read_matrix(element: Element) -> Matrix:
         cells += [(row, column, number) for row, line in enumerate(lines, 1) for column, number in enumerate(line, 1)]
     if kind == "symmetric":
         cells += [(column, row, number) for row, column, number in cells]
-    rows, columns = (element.number(name, max((cell[axis] for cell in cells), default=0)) for axis, name in enumerate(("nbRows", "nbCols")))
-    if not (rows > 0 and 0 < rows * columns <= _MOST_CELLS and all(1 <= row <= rows and 1 <= column <= columns for row, column, _ in cells)):
+    rows, columns = (
+        element.number(name, max((cell[axis] for cell in cells), default=0))
+        for axis, name in enumerate(("nbRows", "nbCols"))
+    )
+    if not (
+        rows > 0
+        and 0 < rows * columns <= _MOST_CELLS
+        and all(1 <= row <= rows and 1 <= column <= columns for row, column, _ in cells)
+    ):
         raise ModelError("a Matrix has cells that do not fit its size.")
     matrix = np.full((int(rows), int(columns)), element.number("offDiagDefault", 0))
     np.fill_diagonal(matrix, element.number("diagDefault", 0))

@@ -40,7 +40,9 @@ def _nearest(name: str, *elements: Element) -> Element:
 
 def _neuron(neuron: Element, layer: Element, context: Context, activations: dict[str, Value]) -> Value:
     network, graph = context.element, context.graph
-    function = _nearest("activationFunction", layer, network).choice("activationFunction", (*_ACTIVATIONS, "threshold", "radialBasis"))
+    function = _nearest("activationFunction", layer, network).choice(
+        "activationFunction", (*_ACTIVATIONS, "threshold", "radialBasis")
+    )
     inputs = [_activation(activations, link["from"]) for link in neuron.all("Con")]
     weights = [link.number("weight") for link in neuron.all("Con")]
     if function == "radialBasis":
@@ -70,8 +72,7 @@ def _input(holder: Element, context: Context) -> Value:
 def network(context: Context) -> Prediction:
     element = context.element
     activations = {
-        one["id"]: _input(one.child("DerivedField"), context)
-        for one in element.all("NeuralInputs", "NeuralInput")
+        one["id"]: _input(one.child("DerivedField"), context) for one in element.all("NeuralInputs", "NeuralInput")
     }
     layers = element.all("NeuralLayer")
     for layer in layers:

@@ -29,7 +29,9 @@ def apply_target(prediction: Prediction, context: Context) -> Prediction:
         value = value.maximum(low)
     if (high := target.number("max", None)) is not None:
         value = value.minimum(high)
-    value = context.graph.linear([value], [target.number("rescaleFactor", 1)], target.number("rescaleConstant", 0), single)
+    value = context.graph.linear(
+        [value], [target.number("rescaleFactor", 1)], target.number("rescaleConstant", 0), single
+    )
     if target.get("castInteger") is not None:
         value = _ROUNDINGS[target.choice("castInteger", _ROUNDINGS)](value)
     for one in target.all("TargetValue"):
@@ -67,7 +69,9 @@ def with_outputs(prediction: Prediction, context: Context) -> Prediction:
     for element in elements:
         # An output may have the name of a field that it is made from.
         names = {part.get("field") for part in element.walk()}
-        own.define(element["name"], partial(_output, element, prediction, context, scope if element["name"] in names else own))
+        own.define(
+            element["name"], partial(_output, element, prediction, context, scope if element["name"] in names else own)
+        )
         outputs[element["name"]] = own
     return replace(prediction, outputs=outputs)
 
@@ -88,7 +92,9 @@ def _feature(element: Element, prediction: Prediction, context: Context, scope: 
         return derive(element, scope)
     if feature == "reasonCode":
         rank = int(element.number("rank", 1))
-        return Field(prediction.reasons[rank - 1] if 0 < rank <= len(prediction.reasons) else context.nothing(), "string")
+        return Field(
+            prediction.reasons[rank - 1] if 0 < rank <= len(prediction.reasons) else context.nothing(), "string"
+        )
     element.choice("rank", ("1",), "1")
     if feature == "predictedValue":
         kind = data_type(element, context.target.type)
@@ -101,7 +107,9 @@ def _feature(element: Element, prediction: Prediction, context: Context, scope: 
         if definition := scope.shared.dictionary.get(context.target.name or ""):
             listed = [*definition.all("Value"), *listed]
         shown = {context.target.label(one["value"]): one["displayValue"] for one in listed if one.get("displayValue")}
-        return Field(value.look_up({words[name]: words[shown.get(name, name)] for name in prediction.classes}), "string")
+        return Field(
+            value.look_up({words[name]: words[shown.get(name, name)] for name in prediction.classes}), "string"
+        )
     if feature in ("entityId", "clusterId") and prediction.entity is not None:
         return Field(prediction.entity(), "string")
     amounts = prediction.probabilities if feature == "probability" else prediction.affinities

@@ -51,7 +51,9 @@ def _compare(field: Field, comparison: Comparison) -> Value:
     if field.type != "string":
         return ORDERINGS[name](value, literal)
     if comparison.value not in field.order:
-        raise ModelError(f'"{comparison.field}" is compared with "{comparison.value}" by size, but lists no such ordinal value.')
+        raise ModelError(
+            f'"{comparison.field}" is compared with "{comparison.value}" by size, but lists no such ordinal value.'
+        )
     return ORDERINGS[name](ordinal_rank(value, field.order), ordinal_rank(literal, field.order))
 
 

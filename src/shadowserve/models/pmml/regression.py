@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 
@@ -30,7 +31,8 @@ INVERSE_LINKS: dict[str, Callable[[Value], Value]] = {
 
 def from_cumulative(cumulative: Sequence[Value]) -> list[Value]:
     """Ordered classes' probabilities, from those of "this class or an earlier one" for all but the last."""
-    return [high - low for low, high in zip([0.0, *cumulative], [*cumulative, 1.0], strict=True)]  # type: ignore[misc]
+    edges = [cumulative[0] * 0, *cumulative, cumulative[0] * 0 + 1]
+    return [high - low for low, high in pairwise(edges)]
 
 
 def _margin(table: Element, context: Context) -> Value:
@@ -43,7 +45,9 @@ def _margin(table: Element, context: Context) -> Value:
             field = context[predictor["name"]]
             terms.append(field.value.equals(field.literal(predictor["value"])).fill(0))
         elif predictor.tag == "PredictorTerm" and predictor.all("FieldRef"):
-            factors = [context[one["field"]].filled(one.get("mapMissingTo")).number() for one in predictor.all("FieldRef")]
+            factors = [
+                context[one["field"]].filled(one.get("mapMissingTo")).number() for one in predictor.all("FieldRef")
+            ]
             terms.append(reduce(operator.mul, factors))
         else:
             raise ModelError(f"a RegressionTable holds a {predictor.tag} that it cannot use.")
@@ -53,13 +57,17 @@ def _margin(table: Element, context: Context) -> Value:
 
 def regression(context: Context) -> Prediction:
     tables, single = context.element.all("RegressionTable"), context.single
-    method = context.element.choice("normalizationMethod", ("none", "simplemax", "softmax", "exp", *INVERSE_LINKS), "none")
+    method = context.element.choice(
+        "normalizationMethod", ("none", "simplemax", "softmax", "exp", *INVERSE_LINKS), "none"
+    )
     margins = [_margin(table, context) for table in tables]
 
     def link(margin: Value) -> Value:
         if method in ("logit", "softmax"):
             return links.logistic(margin, single)
-        return (margin.exp() if method == "exp" else INVERSE_LINKS.get(method, lambda same: same)(margin)).single(single)
+        return (margin.exp() if method == "exp" else INVERSE_LINKS.get(method, lambda same: same)(margin)).single(
+            single
+        )
 
     if not context.classifies:
         if len(tables) != 1 or method == "simplemax":

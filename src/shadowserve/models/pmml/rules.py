@@ -23,7 +23,7 @@ def rule_set(context: Context) -> Prediction:
     rules = list(_flatten(element, graph.constant(1), context))
     if criterion == "weightedMax":
         rules.sort(key=lambda pair: -pair[1].number("weight", 1))
-    names, conditions = [context.target.label(rule["score"]) for _, rule in rules], [fires for fires, _ in rules]
+    names, conditions = ([context.target.label(rule["score"]) for _, rule in rules], [fires for fires, _ in rules])
     default = element.get("defaultScore")
     defaults = [] if default is None else [context.target.label(default)]
     classes = tuple(dict.fromkeys([*context.target.classes, *names, *defaults]))
@@ -36,5 +36,7 @@ def rule_set(context: Context) -> Prediction:
     for name in dict.fromkeys(names):
         own = [pair for pair, score in zip(rules, names, strict=True) if score == name]
         fired = [fires for fires, _ in own]
-        totals[name] = (graph.total(fired) > 0).select(graph.linear(fired, [rule.number("weight", 1) for _, rule in own]), -math.inf)
+        totals[name] = (graph.total(fired) > 0).select(
+            graph.linear(fired, [rule.number("weight", 1) for _, rule in own]), -math.inf
+        )
     return Prediction((graph.total(conditions) > 0).select(winner(totals), fallback), classes)

@@ -21,7 +21,9 @@ def usage(mining_field: Element) -> str:
 
 def listed_values(field: Element, kind: str = "valid") -> list[str]:
     values = field.all("Value")
-    return [value["value"] for value in values if value.choice("property", ("valid", "invalid", "missing"), "valid") == kind]
+    return [
+        value["value"] for value in values if value.choice("property", ("valid", "invalid", "missing"), "valid") == kind
+    ]
 
 
 def describe_input(field: Element, mining_field: Element) -> Input:
@@ -31,7 +33,9 @@ def describe_input(field: Element, mining_field: Element) -> Input:
         return Input(field["name"], "text", categories=tuple(valid) or None)
     numbers = tuple(number for text in valid if (number := read_number(text, "double")) is not None)
     missing = tuple(text for text in listed_values(field, "missing") if read_number(text, kind) is None)
-    return Input(field["name"], "boolean" if kind == "boolean" else "number", categories=numbers or None, missing_texts=missing)
+    return Input(
+        field["name"], "boolean" if kind == "boolean" else "number", categories=numbers or None, missing_texts=missing
+    )
 
 
 def _is_listed(field: Field, texts: list[str]) -> Value:
@@ -77,18 +81,25 @@ def treated(field: Field, mining_field: Element, is_nested: bool) -> Field:
     if treatment == "asValue" and replacement is None:
         raise ModelError(f'"{name}" has invalidValueTreatment="asValue" but no invalidValueReplacement.')
     was_invalid = field.invalid
-    if field.invalid is not None:
+    if was_invalid is not None:
         if treatment == "returnInvalid":
-            field = field.failing(field.invalid, "not one of the values that the model takes as valid", name)
+            field = field.failing(was_invalid, "not one of the values that the model takes as valid", name)
         elif treatment == "asMissing" or replacement is not None:
             instead = math.nan if treatment == "asMissing" or replacement is None else field.literal(replacement)
-            field = replace(field, value=field.invalid.select(instead, field.value), invalid=None)
+            field = replace(field, value=was_invalid.select(instead, field.value), invalid=None)
 
     outliers = mining_field.choice("outliers", ("asIs", "asMissingValues", "asExtremeValues"), "asIs")
     if outliers != "asIs":
-        low, high = (field.literal(mining_field.get(key) or default) for key, default in (("lowValue", "-inf"), ("highValue", "inf")))
+        low, high = (
+            field.literal(mining_field.get(key) or default)
+            for key, default in (("lowValue", "-inf"), ("highValue", "inf"))
+        )
         value = field.number()
-        kept = value.maximum(low).minimum(high) if outliers == "asExtremeValues" else value.unless((value < low) | (value > high))
+        kept = (
+            value.maximum(low).minimum(high)
+            if outliers == "asExtremeValues"
+            else value.unless((value < low) | (value > high))
+        )
         # Only a valid value can be an outlier.
         field = replace(field, value=kept if was_invalid is None else was_invalid.select(value, kept))
 

@@ -34,13 +34,17 @@ def scorecard(context: Context) -> Prediction:
         attributes = characteristic.all("Attribute")
         conditions = [truth(attribute.condition(), context) for attribute in attributes]
         chosen = graph.constant(first_true(conditions, range(len(attributes))))
-        problem = f'no attribute of the characteristic "{characteristic.get("name") or len(partials) + 1}" fits this row'
+        problem = (
+            f'no attribute of the characteristic "{characteristic.get("name") or len(partials) + 1}" fits this row'
+        )
         context.fail(graph.fault(chosen.is_missing(), problem))
         points = [_points(attribute, context, chosen.equals(index)) for index, attribute in enumerate(attributes)]
         partials.append(graph.constant(first_true(conditions, points)))
         codes = [attribute.get("reasonCode") or characteristic.get("reasonCode") for attribute in attributes]
         if with_reasons and any(codes):
-            baseline = (characteristic if characteristic.get("baselineScore") else element).number("baselineScore", None)
+            baseline = (characteristic if characteristic.get("baselineScore") else element).number(
+                "baselineScore", None
+            )
             if baseline is None:
                 raise ModelError("a Scorecard with reason codes needs a baselineScore.")
             gap = baseline - partials[-1] if below else partials[-1] - baseline

@@ -35,13 +35,22 @@ def support_vectors(context: Context) -> Prediction:
     element, graph = context.element, context.graph
     dictionary, kernel = element.child("VectorDictionary"), element.child(*_KERNELS)
     point = [_coordinate(one, context) for one in dictionary.child("VectorFields").children]
-    kernels = {one["id"]: _kernel(kernel, point, read_vector(one, len(point)), context) for one in dictionary.all("VectorInstance")}
-    is_direct = element.choice("svmRepresentation", ("SupportVectors", "Coefficients"), "SupportVectors") == "Coefficients"
+    kernels = {
+        one["id"]: _kernel(kernel, point, read_vector(one, len(point)), context)
+        for one in dictionary.all("VectorInstance")
+    }
+    is_direct = (
+        element.choice("svmRepresentation", ("SupportVectors", "Coefficients"), "SupportVectors") == "Coefficients"
+    )
 
     def decision(machine: Element) -> Value:
         coefficients = machine.child("Coefficients")
         weights = [one.number("value", 0) for one in coefficients.all("Coefficient")]
-        terms = point if is_direct else [kernels.get(one["vectorId"]) for one in machine.all("SupportVectors", "SupportVector")]
+        terms = (
+            point
+            if is_direct
+            else [kernels.get(one["vectorId"]) for one in machine.all("SupportVectors", "SupportVector")]
+        )
         known = [term for term in terms if term is not None]
         if not len(known) == len(terms) == len(weights):
             raise ModelError("a SupportVectorMachine needs one known vector for each coefficient.")

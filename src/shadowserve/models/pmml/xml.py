@@ -58,7 +58,9 @@ class Element:
     def choice(self, name: str, options: Collection[str], default: str | None = None) -> str:
         chosen = self[name] if default is None else self.attributes.get(name, default)
         if chosen not in options:
-            raise UnsupportedError(f'{self.tag} with {name}="{chosen}" is not supported. These are: {listing(options, 20)}.')
+            raise UnsupportedError(
+                f'{self.tag} with {name}="{chosen}" is not supported. These are: {listing(options, 20)}.'
+            )
         return chosen
 
     def flag(self, name: str, default: bool) -> bool:
@@ -129,7 +131,12 @@ class Node:
 
     def __init__(self, attributes: dict[str, str]) -> None:
         get = attributes.get
-        self.id, self.score, self.default_child, self.records = get("id"), get("score"), get("defaultChild"), get("recordCount")
+        self.id, self.score, self.default_child, self.records = (
+            get("id"),
+            get("score"),
+            get("defaultChild"),
+            get("recordCount"),
+        )
         self.children: tuple[Node, ...] | list[Node] = ()
         self.distribution: tuple[tuple[str, str | None, str | None, str | None], ...] = ()
         self.predicate: Predicate | None = None
@@ -161,7 +168,12 @@ class _Builder:
         self.parser.buffer_text = True
         self.parser.EntityDeclHandler = self._refuse_entity
         self.parser.SkippedEntityHandler = self._refuse_entity
+        self.parser.StartDoctypeDeclHandler = self._check_doctype
         self._listen()
+
+    def _check_doctype(self, name: str, location: str | None, *_: object) -> None:
+        if location is not None:
+            self._refuse_entity(location)
 
     def _listen(self) -> None:
         self.parser.StartElementHandler, self.parser.EndElementHandler = self._start, self._end
@@ -184,7 +196,9 @@ class _Builder:
             self._open.append(node)
         elif tag == "SimplePredicate":
             get = attributes.get
-            self._attach(parent, Comparison(sys.intern(get("field", "")), sys.intern(get("operator", "")), get("value")))
+            self._attach(
+                parent, Comparison(sys.intern(get("field", "")), sys.intern(get("operator", "")), get("value"))
+            )
             self._open.append(_OPAQUE)
         elif isinstance(parent, Element) and parent.tag == "row":
             self._open.append(self._with_text(Element(tag, attributes)))
@@ -193,12 +207,14 @@ class _Builder:
             self._open.append(_OPAQUE)
         elif tag == "ScoreDistribution" and isinstance(parent, Node):
             get = attributes.get
-            parent.distribution += ((sys.intern(get("value", "")), get("recordCount"), get("probability"), get("confidence")),)
+            parent.distribution += (
+                (sys.intern(get("value", "")), get("recordCount"), get("probability"), get("confidence")),
+            )
             self._open.append(_OPAQUE)
         elif tag in DESCRIPTIVE and not (isinstance(parent, Element) and parent.tag == "BayesInputs"):
             # Before PMML 4.2, an Extension in BayesInputs held the continuous inputs.
             self._skipped = 1
-            self.parser.StartElementHandler, self.parser.EndElementHandler = self._start_skipped, self._end_skipped
+            self.parser.StartElementHandler, self.parser.EndElementHandler = (self._start_skipped, self._end_skipped)
         else:
             self._open.append(self._element(parent, tag, attributes))
         if len(self._open) > MOST_DEPTH:
@@ -212,7 +228,9 @@ class _Builder:
             raise UnsupportedError(f"the element {tag} (line {self.parser.CurrentLineNumber}) is not supported.")
         for name in [name for name in attributes if name.startswith("x-")]:
             if name[2:] not in VENDOR_ATTRIBUTES:
-                raise UnsupportedError(f"the attribute {name} of {tag} (line {self.parser.CurrentLineNumber}) is not supported.")
+                raise UnsupportedError(
+                    f"the attribute {name} of {tag} (line {self.parser.CurrentLineNumber}) is not supported."
+                )
             attributes[name[2:]] = attributes.pop(name)
         element = _CLASSES.get(tag, Element)(tag, attributes)
         if is_predicate:

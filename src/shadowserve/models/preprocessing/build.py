@@ -21,7 +21,9 @@ def build_features(
     graph: Graph, inputs: Sequence[Input], preprocessing: Preprocessing, features: Sequence[Input]
 ) -> tuple[list[Value], Value | None]:
     """A value for each of a model's features, and the fault of rows that a step refuses."""
-    columns = {spec.name: Column(graph.input(index), spec.name, spec.type == "text") for index, spec in enumerate(inputs)}
+    columns = {
+        spec.name: Column(graph.input(index), spec.name, spec.type == "text") for index, spec in enumerate(inputs)
+    }
 
     def read(name: str) -> Column:
         if name not in columns:
@@ -35,7 +37,9 @@ def build_features(
     for column, feature in zip(chosen, features, strict=True):
         if column.is_text != (feature.type == "text"):
             held = "text" if column.is_text else "numbers"
-            raise ModelError(f'The model takes a {feature.type} as "{feature.name}", but "{column.source}" gives it {held}.')
+            raise ModelError(
+                f'The model takes a {feature.type} as "{feature.name}", but "{column.source}" gives it {held}.'
+            )
     return [column.value for column in chosen], first_fault(column.fault for column in chosen)
 
 

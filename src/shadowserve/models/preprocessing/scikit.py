@@ -160,17 +160,21 @@ def _imputer(translation: Translation, imputer: Any, columns: Sequence[str], dat
 def _function(translation: Translation, transformer: Any, columns: Sequence[str], _: Any, result: Any) -> list[str]:
     function, arguments = transformer.func, transformer.kw_args or {}
     if isinstance(function, partial) and not function.args:
-        function, arguments = function.func, function.keywords | arguments
+        function, arguments = transformer.func.func, transformer.func.keywords | arguments
     if function is None:
         return list(columns)
     if function is np.log1p and not arguments:
-        return [translation.add(steps.Log1p(column, single)) for column, single in zip(columns, singles(result), strict=True)]
+        return [
+            translation.add(steps.Log1p(column, single))
+            for column, single in zip(columns, singles(result), strict=True)
+        ]
     if function is np.clip and arguments.keys() <= {"a_min", "a_max", "min", "max"}:
         low, high = (arguments.get(f"a_{bound}", arguments.get(bound)) for bound in ("min", "max"))
         return _clipped(translation, columns, result, low, high)
     raise ModelError(
         f"FunctionTransformer({getattr(function, '__name__', function)}) is not supported, because a bundle holds "
-        'no code. These are: FunctionTransformer(np.log1p) and FunctionTransformer(np.clip, kw_args={"a_min": 0, "a_max": 9}).'
+        'no code. These are: FunctionTransformer(np.log1p) '
+        'and FunctionTransformer(np.clip, kw_args={"a_min": 0, "a_max": 9}).'
     )
 
 
@@ -190,7 +194,9 @@ def _bins(translation: Translation, binner: Any, columns: Sequence[str], _: Any,
     return outputs
 
 
-def _side_by_side(translation: Translation, parts: Iterable[tuple[str, Any, Sequence[str], Any]], weights: Any) -> list[str]:
+def _side_by_side(
+    translation: Translation, parts: Iterable[tuple[str, Any, Sequence[str], Any]], weights: Any
+) -> list[str]:
     outputs: list[str] = []
     for name, transformer, columns, data in parts:
         if columns and not (isinstance(transformer, str) and transformer == "drop"):

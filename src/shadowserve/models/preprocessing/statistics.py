@@ -45,11 +45,15 @@ class Statistics:
     def value(self, field: str, statistic: str) -> float:
         name, row = self._file.name, self._row(field)
         if row is None:
-            raise DataError(f'{name} has no row for "{field}", which the model needs. Its rows are: {listing(self._rows)}.')
+            raise DataError(
+                f'{name} has no row for "{field}", which the model needs. Its rows are: {listing(self._rows)}.'
+            )
         cell = row[self._columns.get(statistic) or self._file.require(statistic)]
         number = _number(cell)
         if not math.isfinite(number):
-            raise DataError(f'{name} gives {"nothing" if cell is None else repr(cell)} as the {statistic} of "{field}".')
+            raise DataError(
+                f'{name} gives {"nothing" if cell is None else repr(cell)} as the {statistic} of "{field}".'
+            )
         return number
 
     def has_gaps(self, field: str) -> bool:
@@ -65,13 +69,20 @@ class Statistics:
         steps: list[Step] = []
         for field in fields:
             if fill is not None:
-                steps.append(Fill(field, self.value(field, fill) if fill in _SPELLINGS else _number(fill.replace("zero", "0"))))
+                steps.append(
+                    Fill(field, self.value(field, fill) if fill in _SPELLINGS else _number(fill.replace("zero", "0")))
+                )
             if scale is not None:
                 centre, high, low = SCALES[scale]
                 spread = self.value(field, high) - (0.0 if low is None else self.value(field, low))
                 if spread < 0:
-                    raise DataError(f'{self._file.name} gives "{field}" a {high} below {f"its {low}" if low else "zero"}.')
-                steps += [Subtract(field, self.value(field, centre)), Divide(field, spread) if spread else Multiply(field, 0.0)]
+                    raise DataError(
+                        f'{self._file.name} gives "{field}" a {high} below {f"its {low}" if low else "zero"}.'
+                    )
+                steps += [
+                    Subtract(field, self.value(field, centre)),
+                    Divide(field, spread) if spread else Multiply(field, 0.0),
+                ]
         return steps
 
 

@@ -27,7 +27,9 @@ class Column:
 
     def code(self, category: Category) -> float:
         if isinstance(category, str) != self.is_text:
-            raise ModelError(f'"{self.source}" holds {"text" if self.is_text else "numbers"}, but a step gives it {category!r}.')
+            raise ModelError(
+                f'"{self.source}" holds {"text" if self.is_text else "numbers"}, but a step gives it {category!r}.'
+            )
         return self.value.graph.words[category] if isinstance(category, str) else category
 
     def becomes(self, value: Value) -> "Column":

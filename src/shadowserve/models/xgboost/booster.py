@@ -40,7 +40,9 @@ class Booster:
         if objective not in OBJECTIVES:
             raise ModelError(f'the objective "{objective}" is not supported.')
         if int(parameters.get("num_target", 1)) > 1:
-            raise ModelError(f"it predicts {parameters['num_target']} targets, and an answer has one. Train a model for each.")
+            raise ModelError(
+                f"it predicts {parameters['num_target']} targets, and an answer has one. Train a model for each."
+            )
         self._objective = OBJECTIVES[objective]
         count, groups = int(parameters["num_feature"]), max(int(parameters["num_class"]), 1)
         if not 0 < count <= _MOST_FEATURES or groups > _MOST_CLASSES:
@@ -56,12 +58,16 @@ class Booster:
             raise ModelError(f'the booster "{booster["name"]}" is not supported.')
         model = booster.get("gbtree", booster)["model"]
         self._trees: Trees | None = None
-        self._weights = np.zeros((count + 1, groups))
+        self._weights = np.zeros((0, groups), np.float32)
         if booster["name"] == "gblinear":
             self._weights = np.asarray(model["weights"], np.float32).reshape(count + 1, groups)
-        elif used := _used_trees(learner, model, groups):
+        elif not (used := _used_trees(learner, model, groups)):
+            raise ModelError("it has no trees.")
+        else:
             weights = booster.get("weight_drop", model.get("weight_drop", [1.0] * used))
-            self._trees = read_trees(model["trees"][:used], model["tree_info"][:used], weights[:used], self._bases, count)
+            self._trees = read_trees(
+                model["trees"][:used], model["tree_info"][:used], weights[:used], self._bases, count
+            )
 
         names = list(learner.get("feature_names", ()))
         self.named = bool(names)

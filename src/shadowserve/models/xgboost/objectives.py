@@ -54,7 +54,9 @@ OBJECTIVES = {
     "binary:logistic": Objective(_logit, _binary),
     "binary:logitraw": _PLAIN,
     "count:poisson": _EXPONENTIAL,
-    "multi:softmax": Objective(_same, lambda margins: Head(links.largest_at(margins), _numbered(margins), margins=margins), True),
+    "multi:softmax": Objective(
+        _same, lambda margins: Head(links.largest_at(margins), _numbered(margins), margins=margins), True
+    ),
     "multi:softprob": Objective(_same, _soft_probabilities, True),
     "rank:map": _PLAIN,
     "rank:ndcg": _PLAIN,

@@ -31,7 +31,11 @@ def _leaf_values(tree: Mapping[str, Any], leaves: NDArray[np.bool_]) -> NDArray[
 
 
 def read_trees(
-    trees: Sequence[Mapping[str, Any]], groups: Sequence[int], weights: Sequence[float], bases: NDArray[Any], features: int
+    trees: Sequence[Mapping[str, Any]],
+    groups: Sequence[int],
+    weights: Sequence[float],
+    bases: NDArray[Any],
+    features: int,
 ) -> Trees:
     children, values, tests, roots = [], [], [], [0]
     sets: dict[int, frozenset[float]] = {}
@@ -46,7 +50,9 @@ def read_trees(
             values.append(_leaf_values(tree, leaves) * np.float32(weight))
         kinds = np.asarray(tree.get("split_type", np.zeros(len(own))), bool)
         gains = tree.get("loss_changes", np.zeros(len(own)))
-        tests.append(np.column_stack([tree["split_indices"], kinds, tree["split_conditions"], gains, leaves]).astype(float))
+        tests.append(
+            np.column_stack([tree["split_indices"], kinds, tree["split_conditions"], gains, leaves]).astype(float)
+        )
         segments = (tree.get(f"categories_{part}", ()) for part in ("nodes", "segments", "sizes"))
         for node, start, size in zip(*segments, strict=True):
             if not 0 <= node < len(own) or not 0 <= start <= start + size <= len(tree["categories"]):
@@ -61,7 +67,9 @@ def read_trees(
         raise ModelError("a categorical split has no categories.")
     if not ((feature[inner] >= 0) & (feature[inner] < features)).all():
         raise ModelError("a tree splits on a feature that the model does not have.")
-    keys, positions = np.unique(2 * feature[inner].astype(np.int64) + is_set[inner].astype(np.int64), return_inverse=True)
+    keys, positions = np.unique(
+        2 * feature[inner].astype(np.int64) + is_set[inner].astype(np.int64), return_inverse=True
+    )
     column = np.zeros(len(inner), np.int64)
     column[inner] = positions
     # XGBoost goes left when x < t, in float32. That is x <= the float64 just below t.

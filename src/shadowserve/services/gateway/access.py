@@ -56,7 +56,12 @@ class Access:
             host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
             # A web page on another site can make a browser on this machine send a request.
             is_foreign = origin is not None and origin.partition(b"://")[2] != host
-            if is_foreign or not is_loopback(peer) or not _names_this_machine(host) or not _FORWARDING.isdisjoint(headers):
+            if (
+                is_foreign
+                or not is_loopback(peer)
+                or not _names_this_machine(host)
+                or not _FORWARDING.isdisjoint(headers)
+            ):
                 raise RequestError(403, f"Without keys, only direct calls from this machine are answered. {_ADVICE}")
             return
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")

@@ -153,7 +153,9 @@ class Connection(asyncio.Protocol):
         self._activity += 1
         body, parser = b"".join(self._chunks), self._parser
         self._chunks.clear()
-        self._backlog.append((self._handler, self._headers, body, parser.should_keep_alive(), parser.get_method() == b"HEAD"))
+        self._backlog.append(
+            (self._handler, self._headers, body, parser.should_keep_alive(), parser.get_method() == b"HEAD")
+        )
         self._drain()
 
     def _hold(self, size: int) -> None:
@@ -198,7 +200,9 @@ class Connection(asyncio.Protocol):
         self._hold(-size)
         is_last = not keep_alive or (self._is_ending and not self._backlog)
         headers += b"connection: close\r\n" if is_last else b"connection: keep-alive\r\n"
-        self._transport.write(b"%s%scontent-length: %d\r\n\r\n%s" % (STATUS_LINES[status], headers, len(body), b"" if is_head else body))
+        self._transport.write(
+            b"%s%scontent-length: %d\r\n\r\n%s" % (STATUS_LINES[status], headers, len(body), b"" if is_head else body)
+        )
         if is_last:
             self._backlog.clear()
             if self._is_deaf:

@@ -67,7 +67,11 @@ class _Arm:
         self._names, self._order = fit.class_names(model, endpoint), fit.class_order(model, endpoint)
         kind = fit.score_kind(model)
         self._is_lower, self._unseen = kind == "lower", metrics.counters["unseen_categories"]
-        self._scores = metrics.histogram("score", endpoint.name, role.model) if kind == "probability" and self._task == "binary" else None
+        self._scores = (
+            metrics.histogram("score", endpoint.name, role.model)
+            if kind == "probability" and self._task == "binary"
+            else None
+        )
         self._is_plain = not self._outputs.categorical and self._outputs.reasons.start == self._outputs.reasons.stop
 
     def answer_one(self, call: Call) -> Answer | Failure:
@@ -109,7 +113,9 @@ class _Arm:
             if outputs.probabilities is not None:
                 probabilities = line[outputs.probabilities]
                 answer.score = max(probabilities)
-                answer.probabilities = {name: probabilities[at] for name, at in zip(self._classes, self._order, strict=True)}
+                answer.probabilities = {
+                    name: probabilities[at] for name, at in zip(self._classes, self._order, strict=True)
+                }
         if not self._is_plain:
             answer.reasons = outputs.reasons_in(line) or None
         return answer
@@ -122,7 +128,10 @@ class Endpoint:
         release = self.release = loaded.release
         self.name, self.record, self.release_id = release.endpoint, loaded.endpoint, release.id
         self._journal, self._counters = journal, metrics.counters
-        self._arms = {role.model: _Arm(loaded.models[role.model], role, loaded, metrics) for role in (release.champion, *release.split)}
+        self._arms = {
+            role.model: _Arm(loaded.models[role.model], role, loaded, metrics)
+            for role in (release.champion, *release.split)
+        }
         self.champion = self._arms[release.champion.model]
         self.inputs = list({spec.name: spec for arm in self._arms.values() for spec in arm.model.inputs}.values())
         self.input_names = [spec.name for spec in self.inputs]
@@ -151,7 +160,11 @@ class Endpoint:
         assigned, results = [self._assign(call[2])[0] for call in calls], dict[int, Answer | Failure]()
         for arm in dict.fromkeys([*(arm for arm in assigned if arm is not self.champion), self.champion]):
             # The champion comes last, and also takes the rows on which another model failed.
-            own = [at for at, one in enumerate(assigned) if one is arm or (arm is self.champion and isinstance(results[at], Failure))]
+            own = [
+                at
+                for at, one in enumerate(assigned)
+                if one is arm or (arm is self.champion and isinstance(results[at], Failure))
+            ]
             results.update(zip(own, arm.answer([calls[at] for at in own]), strict=True))
         return [results[at] for at in range(len(calls))]
 
@@ -163,21 +176,51 @@ class Endpoint:
                 entity = field_text(features, self.release.entity) or None
                 entity = self._pseudonyms(entity) if entity and self._pseudonyms else entity
             if self._segments:
-                segments = {field: value for field in self._segments if (value := field_text(features, field)) is not None}
+                segments = {
+                    field: value for field in self._segments if (value := field_text(features, field)) is not None
+                }
             if self._hidden:
-                text = encode({name: value for name, value in _RAW_FIELDS(text).items() if plain(name) not in self._hidden})
+                text = encode(
+                    {name: value for name, value in _RAW_FIELDS(text).items() if plain(name) not in self._hidden}
+                )
             if self.release.split:
                 arm, probability = self._assign(features)
                 assigned = arm.name
         if isinstance(answer.prediction, float):
-            return row_id, moment, bytes(text), entity, segments, assigned, probability, answer.model, None, answer.prediction, None
+            return (
+                row_id,
+                moment,
+                bytes(text),
+                entity,
+                segments,
+                assigned,
+                probability,
+                answer.model,
+                None,
+                answer.prediction,
+                None,
+            )
         score = answer.score if isinstance(answer.score, float) else None
         probabilities = None if answer.probabilities is None else list(answer.probabilities.values())
-        return row_id, moment, bytes(text), entity, segments, assigned, probability, answer.model, answer.prediction, score, probabilities
+        return (
+            row_id,
+            moment,
+            bytes(text),
+            entity,
+            segments,
+            assigned,
+            probability,
+            answer.model,
+            answer.prediction,
+            score,
+            probabilities,
+        )
 
     def log(self, calls: Sequence[Call], results: Sequence[Answer | Failure], started: float) -> None:
         """Journal the answers among some results. Raises RequestError if that cannot be done."""
-        rows = [self._row(call, result) for call, result in zip(calls, results, strict=True) if isinstance(result, Answer)]
+        rows = [
+            self._row(call, result) for call, result in zip(calls, results, strict=True) if isinstance(result, Answer)
+        ]
         counters, arm = self._counters, self.champion
         if len(rows) < len(results):
             counters["row_errors"][self.name] += len(results) - len(rows)
@@ -187,7 +230,9 @@ class Endpoint:
             self._journal.append(self.release_id, time.time_ns() // 1000, rows)
         except OSError as error:
             if not self.release.best_effort:
-                raise RequestError(503, f"The prediction could not be logged ({error.strerror}), so it is not given.") from None
+                raise RequestError(
+                    503, f"The prediction could not be logged ({error.strerror}), so it is not given."
+                ) from None
             counters["unlogged_rows"][self.name] += len(rows)
         if self.release.split:
             counters["rows"].update(self._arms[row[7]].key for row in rows)

@@ -48,7 +48,7 @@ class _Request(msgspec.Struct, gc=False):
     outputs: list[_Wanted] | None = None
 
 
-_QUICK, _LENIENT = msgspec.json.Decoder(_Request).decode, msgspec.json.Decoder(_Request, float_hook=float).decode
+_QUICK, _LENIENT = (msgspec.json.Decoder(_Request).decode, msgspec.json.Decoder(_Request, float_hook=float).decode)
 
 
 def _decode(text: bytes) -> _Request:
@@ -91,7 +91,7 @@ def _read(headers: Headers, body: bytes) -> tuple[_Request, list[list[Any]], int
         if tensor.datatype not in _KINDS:
             raise _bad(tensor, f"has a datatype that is not one of: {listing(_KINDS, 20)}")
         if values is None:
-            size = tensor.parameters and tensor.parameters.binary_data_size
+            size = None if tensor.parameters is None else tensor.parameters.binary_data_size
             if size is None or not 0 <= size <= len(body) - at:
                 raise _bad(tensor, "has neither data nor binary data within the body")
             values, at = _binary_values(tensor, body[at : at + size]), at + size
@@ -99,8 +99,12 @@ def _read(headers: Headers, body: bytes) -> tuple[_Request, list[list[Any]], int
             if len(shape) != 2 or any(type(row) is not list or len(row) != shape[1] for row in values):
                 raise _bad(tensor, f"has nested data that does not have the shape {shape[:8]}")
             values = [value for row in values for value in row]
-        if shape != [len(values)] and not (len(shape) == 2 and shape[0] >= 0 < shape[1] and shape[0] * shape[1] == len(values)):
-            raise _bad(tensor, f"has {len(values)} values and the shape {shape[:8]}, where [rows] or [rows, columns] is needed")
+        if shape != [len(values)] and not (
+            len(shape) == 2 and shape[0] >= 0 < shape[1] and shape[0] * shape[1] == len(values)
+        ):
+            raise _bad(
+                tensor, f"has {len(values)} values and the shape {shape[:8]}, where [rows] or [rows, columns] is needed"
+            )
         columns.append(values)
     if at != len(body):
         raise RequestError(400, "The body has binary data that belongs to no input.")
@@ -136,7 +140,9 @@ def _calls(endpoint: Endpoint, request: _Request, columns: list[list[Any]], rows
     elif len(wide) == 1 and len(columns[wide[0]]) == rows * len(order):
         del names[wide[0]]
         block, width = columns.pop(wide[0]), len(order)
-        features = [dict(zip(order, block[start : start + width], strict=True)) for start in range(0, len(block), width)]
+        features = [
+            dict(zip(order, block[start : start + width], strict=True)) for start in range(0, len(block), width)
+        ]
         for name, values in zip(names, columns, strict=True):
             for row, value in zip(features, values, strict=True):
                 row[name] = value
@@ -161,7 +167,11 @@ def _outputs(endpoint: Endpoint) -> dict[str, tuple[str, int]]:
 
 def _data(name: str, answers: Sequence[Answer], width: int) -> list[Any]:
     if name == "probabilities":
-        return [share for one in answers for share in (one.probabilities.values() if one.probabilities else [math.nan] * width)]
+        return [
+            share
+            for one in answers
+            for share in (one.probabilities.values() if one.probabilities else [math.nan] * width)
+        ]
     return [getattr(one, "id" if name == ROW_ID else name) for one in answers]
 
 
@@ -185,12 +195,23 @@ def infer(endpoint: Endpoint, headers: Headers, body: bytes) -> Reply:
         raise RequestError(422, message, fields=failed[0][1].fields)
     endpoint.log(calls, results, started)
     outputs = [
-        {"name": name, "datatype": datatype, "shape": [rows, width] if width else [rows], "data": _data(name, answers, width)}
+        {
+            "name": name,
+            "datatype": datatype,
+            "shape": [rows, width] if width else [rows],
+            "data": _data(name, answers, width),
+        }
         for name in wanted
         for datatype, width in [offered[name]]
     ]
     request_id = request.id or (answers[0].id if rows == 1 else new_id())
-    return 200, JSON, encode({"model_name": endpoint.name, "model_version": endpoint.release_id, "id": request_id, "outputs": outputs})
+    return (
+        200,
+        JSON,
+        encode(
+            {"model_name": endpoint.name, "model_version": endpoint.release_id, "id": request_id, "outputs": outputs}
+        ),
+    )
 
 
 def describe(endpoint: Endpoint) -> dict[str, Any]:

@@ -42,10 +42,14 @@ def _columns(request: _Request) -> dict[str, list[Any]]:
         for name, column in columns.items():
             sent = getattr(item, name)
             try:
-                text = bytes(sent).decode() if name == "label" and bytes(sent) in (b"true", b"false") else read_text(sent)
+                text = (
+                    bytes(sent).decode() if name == "label" and bytes(sent) in (b"true", b"false") else read_text(sent)
+                )
                 column.append(parse_time(text) if name == "time" and text is not None else text)
             except (ValueError, DataError, msgspec.DecodeError) as error:
-                raise RequestError(422, f"Label {index}, {name}: {error}", fields=[{"field": name, "problem": str(error)}]) from None
+                raise RequestError(
+                    422, f"Label {index}, {name}: {error}", fields=[{"field": name, "problem": str(error)}]
+                ) from None
     return columns
 
 
@@ -58,7 +62,9 @@ class Labeller:
         """Blocks until the labels are on the disk."""
         request = parse(body, _DECODE)
         if len(request.labels) > limits.ROWS:
-            raise RequestError(413, f"The request has {len(request.labels):,} labels, and the limit is {limits.ROWS:,}.")
+            raise RequestError(
+                413, f"The request has {len(request.labels):,} labels, and the limit is {limits.ROWS:,}."
+            )
         message = msgspec.json.encode([endpoint, request.source[:200], _columns(request)])
         with self._lock:
             if self._child is None or not self._child.is_alive():

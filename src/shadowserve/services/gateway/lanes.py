@@ -23,7 +23,9 @@ class Lanes:
 
         def start() -> Reply:
             if time.monotonic() - queued > limits.WAIT_SECONDS:
-                raise RequestError(503, f"The request waited over {limits.WAIT_SECONDS:g} s for its turn. Try again shortly.")
+                raise RequestError(
+                    503, f"The request waited over {limits.WAIT_SECONDS:g} s for its turn. Try again shortly."
+                )
             return work()
 
         if lane not in self._threads:

@@ -55,7 +55,10 @@ class Metrics:
     def snapshot(self) -> Tallies:
         return Tallies(
             {name: dict(counts) for name, counts in self.counters.items()},
-            {name: {key: (one.counts[:], one.total) for key, one in dict(found).items()} for name, found in self._histograms.items()},
+            {
+                name: {key: (one.counts[:], one.total) for key, one in dict(found).items()}
+                for name, found in self._histograms.items()
+            },
         )
 
 
@@ -71,7 +74,7 @@ class _Gateway(Collector):
 
     def _counts(self) -> Iterator[Metric]:
         for name, (description, labels) in _COUNTERS.items():
-            counter, totals = CounterMetricFamily(f"shadowserve_{name}", description, labels=labels), Counter[str]()
+            counter, totals = (CounterMetricFamily(f"shadowserve_{name}", description, labels=labels), Counter[str]())
             for worker in self._workers:
                 totals.update(worker.tallies.counters.get(name, {}))
             for key, total in totals.items():
@@ -91,7 +94,9 @@ class _Gateway(Collector):
         workers = notices.live_workers(self._data, self._pattern)
         states = {name: state for worker in workers for name, state in worker.endpoints.items()}
         serving = GaugeMetricFamily("shadowserve_release", "The release that serves.", labels=("endpoint", "release"))
-        refused = GaugeMetricFamily("shadowserve_release_error", "1 while an endpoint's file cannot be served.", labels=("endpoint", "reason"))
+        refused = GaugeMetricFamily(
+            "shadowserve_release_error", "1 while an endpoint's file cannot be served.", labels=("endpoint", "reason")
+        )
         for name, state in states.items():
             refused.add_metric([name, (state.problem or "").split("\n")[0][:200]], state.problem is not None)
             if state.release is not None:
@@ -99,8 +104,12 @@ class _Gateway(Collector):
         yield from (serving, refused)
         yield GaugeMetricFamily("shadowserve_workers", "Workers that are running.", len(workers))
         yield GaugeMetricFamily("shadowserve_journal_bytes", "The journal's size.", journal.unsealed_bytes(self._data))
-        yield GaugeMetricFamily("shadowserve_journal_failing", "Workers that cannot write it.", sum(bool(one.journal) for one in workers))
-        yield GaugeMetricFamily("shadowserve_store_failing", "1 while it cannot be sealed.", bool(notices.sealer(self._data).problem))
+        yield GaugeMetricFamily(
+            "shadowserve_journal_failing", "Workers that cannot write it.", sum(bool(one.journal) for one in workers)
+        )
+        yield GaugeMetricFamily(
+            "shadowserve_store_failing", "1 while it cannot be sealed.", bool(notices.sealer(self._data).problem)
+        )
 
     def _shadows(self) -> Iterator[Metric]:
         gauges = {
@@ -114,8 +123,13 @@ class _Gateway(Collector):
             "compared": "Rows on which its decision was compared with the answer.",
             "disagreements": "Rows on which they differed.",
         }
-        states = [GaugeMetricFamily(f"shadowserve_shadow_{name}", text, labels=["model"]) for name, text in gauges.items()]
-        counts = [CounterMetricFamily(f"shadowserve_shadow_{name}", text, labels=["endpoint", "model"]) for name, text in counters.items()]
+        states = [
+            GaugeMetricFamily(f"shadowserve_shadow_{name}", text, labels=["model"]) for name, text in gauges.items()
+        ]
+        counts = [
+            CounterMetricFamily(f"shadowserve_shadow_{name}", text, labels=["endpoint", "model"])
+            for name, text in counters.items()
+        ]
         for model, notice in notices.scorer(self._data).models.items():
             lag = (times.now() - (notice.waiting_since or times.now())) / 1e6
             for family, value in zip(states, (bool(notice.failure), max(lag, 0), notice.seconds), strict=True):

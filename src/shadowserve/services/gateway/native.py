@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
 from msgspec import Raw
 
 from shadowserve.errors import DataError
@@ -20,7 +21,9 @@ Document = TypeVar("Document")
 
 _ABSENT = Raw()
 _TEXT = msgspec.json.Decoder(str).decode
-_STRING_OR_OTHER = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[^\[\]{}"]++')
+_TEXTS = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 
 
 class _Row(msgspec.Struct, gc=False):
@@ -52,19 +55,19 @@ def parse(body: bytes, decode: Callable[[bytes], Document]) -> Document:
         raise RequestError(400, f"The body is not valid JSON in UTF-8: {error}.") from None
 
 
+def _is_shallow(brackets: bytes) -> bool:
+    """Peels the innermost pairs, a layer at a time."""
+    for _ in range(limits.NESTING):
+        brackets = brackets.replace(b"[]", b"")
+    return not brackets
+
+
 def _check_nesting(body: bytes) -> None:
-    """Peel the brackets a layer at a time: first all of them, which is quick, then only those outside texts."""
-    for brackets in (lambda: body.translate(None, _NOT_BRACKETS), lambda: _STRING_OR_OTHER.sub(b"", body)):
-        rest = brackets().translate(_AS_SQUARE)
-        for _ in range(limits.NESTING):
-            rest = rest.replace(b"[]", b"")
-        if b"[]" not in rest and b"[" * limits.NESTING not in rest:
-            return
-    raise RequestError(400, f"The body is nested more than {limits.NESTING} deep, which is the limit.")
-
-
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_AS_SQUARE = bytes.maketrans(b"{}", b"[]")
+    # Brackets inside texts are rare, so they are only told apart if the quick look fails.
+    if not _is_shallow(body.translate(_AS_SQUARE, _NOT_BRACKETS)):
+        outside = np.frombuffer(_TEXTS.sub(b"", body).translate(_AS_SQUARE, _NOT_BRACKETS), np.uint8)
+        if np.where(outside == ord("["), 1, -1).cumsum().max(initial=0) > limits.NESTING:
+            raise RequestError(400, f"The body is nested more than {limits.NESTING} deep, which is the limit.")
 
 
 def read_text(raw: Raw) -> str | None:
@@ -131,15 +134,22 @@ def predict(endpoint: Endpoint, _: Headers, body: bytes) -> Reply:
 
 def describe(endpoint: Endpoint) -> dict[str, Any]:
     release, record = endpoint.release, endpoint.record
-    classes: object = dict(zip(("negative", "positive"), record.classes, strict=True)) if record.task == "binary" else record.classes
+    classes: object = (
+        dict(zip(("negative", "positive"), record.classes, strict=True)) if record.task == "binary" else record.classes
+    )
     return {
         "name": endpoint.name,
         "task": record.task,
         "classes": classes,
         "release": endpoint.release_id,
         "champion": {"model": release.champion.model, "threshold": release.champion.threshold},
-        "challengers": [{"model": one.model, "threshold": one.threshold, "sample": one.share} for one in release.challengers],
+        "challengers": [
+            {"model": one.model, "threshold": one.threshold, "sample": one.share} for one in release.challengers
+        ],
         "split": [{"model": one.model, "threshold": one.threshold, "share": one.share} for one in release.split],
         "entity": release.entity,
-        "inputs": [{"name": one.name, "type": one.type, "optional": one.optional, "categories": one.categories} for one in endpoint.inputs],
+        "inputs": [
+            {"name": one.name, "type": one.type, "optional": one.optional, "categories": one.categories}
+            for one in endpoint.inputs
+        ],
     }

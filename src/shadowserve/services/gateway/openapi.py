@@ -43,16 +43,24 @@ def _operation(name: str, summary: str, reply: Schema, body: Schema | None = Non
     responses = {"200": {"description": "Answered"} | _content(reply)}
     responses |= {str(status): {"description": text} | _content(_named("Error")) for status, text in _STATUSES.items()}
     operation = {"operationId": name, "summary": summary, "responses": responses}
-    return {"get": operation} if body is None else {"post": operation | {"requestBody": {"required": True} | _content(body)}}
+    return (
+        {"get": operation}
+        if body is None
+        else {"post": operation | {"requestBody": {"required": True} | _content(body)}}
+    )
 
 
 def _input(spec: Input) -> Schema:
     kind = "string" if spec.type == "text" else spec.type
-    return {"type": [kind, "null"] if spec.optional else kind} | ({"examples": spec.categories[:20]} if spec.categories else {})
+    return {"type": [kind, "null"] if spec.optional else kind} | (
+        {"examples": spec.categories[:20]} if spec.categories else {}
+    )
 
 
 def _schemas(endpoint: Endpoint) -> Schema:
-    required, optional = ({spec.name: _input(spec) for spec in endpoint.inputs if spec.optional == wanted} for wanted in (False, True))
+    required, optional = (
+        {spec.name: _input(spec) for spec in endpoint.inputs if spec.optional == wanted} for wanted in (False, True)
+    )
     record, nullable = endpoint.record, {"type": ["number", "null"]}
     prediction = {"type": "string", "enum": record.classes} if record.classes else _NUMBER
     extras: Schema = {"reasons": _array(_TEXT)}
@@ -68,13 +76,18 @@ def _schemas(endpoint: Endpoint) -> Schema:
 
 def _paths(name: str) -> Schema:
     row, answer, label = (_named(f"{name}.{part}") for part in ("Row", "Answer", "Label"))
-    rows, results = _object({"rows": _array(row, maxItems=limits.ROWS)}), _object({"results": _array({"anyOf": [answer, _named("Error")]})})
+    rows, results = (
+        _object({"rows": _array(row, maxItems=limits.ROWS)}),
+        _object({"results": _array({"anyOf": [answer, _named("Error")]})}),
+    )
     counts = _object(dict.fromkeys(("joined", "unchanged", "not_in_log", "without_id", "blank", "conflicting"), _COUNT))
     labels = _object({"labels": _array(label, maxItems=limits.ROWS)}, {"source": _TEXT})
     tensors = _array(_named("Tensor"), minItems=1)
     return {
         f"/v1/endpoints/{name}": _operation(f"{name}.describe", "The release and its inputs", {"type": "object"}),
-        f"/v1/endpoints/{name}/predict": _operation(f"{name}.predict", "Score a row or a batch", {"anyOf": [answer, results]}, {"anyOf": [row, rows]}),
+        f"/v1/endpoints/{name}/predict": _operation(
+            f"{name}.predict", "Score a row or a batch", {"anyOf": [answer, results]}, {"anyOf": [row, rows]}
+        ),
         f"/v1/endpoints/{name}/labels": _operation(f"{name}.labels", "Record outcomes", counts, labels),
         f"/v2/models/{name}": _operation(f"{name}.metadata", "Open Inference Protocol: metadata", {"type": "object"}),
         f"/v2/models/{name}/infer": _operation(
@@ -87,12 +100,17 @@ def _paths(name: str) -> Schema:
 
 
 def document(endpoints: Sequence[Endpoint], version: object, has_keys: bool) -> Schema:
-    paths = {"/v1/endpoints": _operation("endpoints", "All endpoints", _object({"endpoints": _array({"type": "object"})}))}
+    paths = {
+        "/v1/endpoints": _operation("endpoints", "All endpoints", _object({"endpoints": _array({"type": "object"})}))
+    }
     for probe in ("livez", "readyz"):
         paths[f"/{probe}"] = _operation(probe, "Always open", {"type": "object"})
         paths[f"/{probe}"]["get"]["security"] = []
     schemas = {
-        "Error": _object({"error": _TEXT}, {"id": {"type": ["string", "null"]}, "fields": _array(_object({"field": _TEXT, "problem": _TEXT}))}),
+        "Error": _object(
+            {"error": _TEXT},
+            {"id": {"type": ["string", "null"]}, "fields": _array(_object({"field": _TEXT, "problem": _TEXT}))},
+        ),
         "Tensor": _object({"name": _TEXT, "shape": _array(_COUNT), "datatype": _TEXT, "data": _array({})}),
     }
     for endpoint in endpoints:

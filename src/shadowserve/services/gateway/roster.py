@@ -57,7 +57,9 @@ class Roster:
         changed = [
             name
             for name, signature in signatures.items()
-            if name not in self.entries or self.entries[name].signature != signature or time.monotonic() > self.entries[name].retry_at
+            if name not in self.entries
+            or self.entries[name].signature != signature
+            or time.monotonic() > self.entries[name].retry_at
         ]
         if changed and self.entries:
             # Half of a file that is being written may be a valid file, and is not what was meant.
@@ -95,7 +97,9 @@ class Roster:
                 endpoint = self._build(self._planner.restore(release))
             except Exception as error:
                 problem += f"\nThe last good release cannot be loaded either: {_describe(error, name)}"
-        return Entry(endpoint, problem, signature, time.monotonic() + max(_RETRY_SECONDS, 20 * (time.monotonic() - started)))
+        return Entry(
+            endpoint, problem, signature, time.monotonic() + max(_RETRY_SECONDS, 20 * (time.monotonic() - started))
+        )
 
     def _start(self, loaded: Loaded) -> Endpoint:
         previous = self._catalog.last_good(loaded.release.endpoint)
@@ -108,7 +112,10 @@ class Roster:
         return endpoint
 
     def notices(self) -> dict[str, EndpointNotice]:
-        return {name: EndpointNotice(entry.endpoint and entry.endpoint.release_id, entry.problem) for name, entry in self.entries.items()}
+        return {
+            name: EndpointNotice(None if entry.endpoint is None else entry.endpoint.release_id, entry.problem)
+            for name, entry in self.entries.items()
+        }
 
 
 def _stamp(path: "os.DirEntry[str] | os.PathLike[str]") -> tuple[object, ...]:

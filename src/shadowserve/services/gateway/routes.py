@@ -45,15 +45,40 @@ class Routes:
             _Route(b"POST", f"{_ENDPOINT}/predict", ("predict",), partial(self._score, native.predict)),
             _Route(b"POST", f"{_MODEL}/infer", ("predict",), partial(self._score, inference.infer)),
             _Route(b"POST", f"{_ENDPOINT}/labels", ("label",), self._label),
-            _Route(b"GET", "/v1/endpoints", _READ, self._document(lambda: {"endpoints": list(map(native.describe, self._serving()))})),
+            _Route(
+                b"GET",
+                "/v1/endpoints",
+                _READ,
+                self._document(lambda: {"endpoints": list(map(native.describe, self._serving()))}),
+            ),
             _Route(b"GET", _ENDPOINT, _READ, self._document(lambda *path: native.describe(self._endpoint(*path)))),
-            _Route(b"GET", "/livez|/v2/health/live", _OPEN, self._document(lambda: {"live": True, "ready": self._unready() is None})),
+            _Route(
+                b"GET",
+                "/livez|/v2/health/live",
+                _OPEN,
+                self._document(lambda: {"live": True, "ready": self._unready() is None}),
+            ),
             _Route(b"GET", "/readyz|/v2/health/ready", _OPEN, self._ready),
-            _Route(b"GET", "/metrics", _READ, lambda *_: worker.lanes.run("/metrics", lambda: (200, metrics.CONTENT_TYPE, worker.scrape()))),
-            _Route(b"GET", r"/openapi\.json", _READ, self._document(lambda: openapi.document(self._serving(), server["version"], self._access.has_keys))),
+            _Route(
+                b"GET",
+                "/metrics",
+                _READ,
+                lambda *_: worker.lanes.run("/metrics", lambda: (200, metrics.CONTENT_TYPE, worker.scrape())),
+            ),
+            _Route(
+                b"GET",
+                r"/openapi\.json",
+                _READ,
+                self._document(lambda: openapi.document(self._serving(), server["version"], self._access.has_keys)),
+            ),
             _Route(b"GET", "/v2", _DISCOVER, self._document(lambda: server)),
             _Route(b"GET", _MODEL, _DISCOVER, self._document(lambda *path: inference.describe(self._endpoint(*path)))),
-            _Route(b"GET", f"{_MODEL}/ready", _DISCOVER, self._document(lambda *path: {"name": self._endpoint(*path).name, "ready": True})),
+            _Route(
+                b"GET",
+                f"{_MODEL}/ready",
+                _DISCOVER,
+                self._document(lambda *path: {"name": self._endpoint(*path).name, "ready": True}),
+            ),
             _Route(b"POST", "/v2/repository/index", _DISCOVER, self._document(self._index)),
         ]
 
@@ -91,7 +116,13 @@ class Routes:
             raise RequestError(404, f'Only the version "{entry.endpoint.release_id}" of "{name}" is being served.')
         return entry.endpoint
 
-    def _score(self, protocol: Callable[[Endpoint, Headers, bytes], Reply], path: tuple[str, ...], headers: Headers, body: bytes) -> Outcome:
+    def _score(
+        self,
+        protocol: Callable[[Endpoint, Headers, bytes], Reply],
+        path: tuple[str, ...],
+        headers: Headers,
+        body: bytes,
+    ) -> Outcome:
         name = ""
         try:
             endpoint = self._endpoint(*path)
@@ -117,7 +148,9 @@ class Routes:
         self._requests[f"\t{status}"] += 1
 
     def _label(self, path: tuple[str], _: Headers, body: bytes) -> Outcome:
-        return self._worker.lanes.run("/labels", partial(self._worker.labeller.take, self._endpoint(*path).name, body), patience=150)
+        return self._worker.lanes.run(
+            "/labels", partial(self._worker.labeller.take, self._endpoint(*path).name, body), patience=150
+        )
 
     def _unready(self) -> str | None:
         serving, failure = self._serving(), self._worker.journal.failure
@@ -134,6 +167,11 @@ class Routes:
 
     def _index(self) -> list[dict[str, str]]:
         return [
-            {"name": name, "version": notice.release or "", "state": "READY" if notice.release else "UNAVAILABLE", "reason": ""}
+            {
+                "name": name,
+                "version": notice.release or "",
+                "state": "READY" if notice.release else "UNAVAILABLE",
+                "reason": "",
+            }
             for name, notice in self._worker.roster.notices().items()
         ]

@@ -44,7 +44,11 @@ class Worker:
         routes = Routes(self)
         self.traffic = Traffic(routes, routes.refused)
         gc.freeze()
-        chores = ((self.journal.tend, _SYNC_SECONDS), (self.roster.refresh, _RELOAD_SECONDS), (self._tend, _POST_SECONDS))
+        chores = (
+            (self.journal.tend, _SYNC_SECONDS),
+            (self.roster.refresh, _RELOAD_SECONDS),
+            (self._tend, _POST_SECONDS),
+        )
         self._threads = [threading.Thread(target=self._repeat, args=chore, daemon=True) for chore in chores]
         for thread in self._threads:
             thread.start()
@@ -71,7 +75,9 @@ class Worker:
 
     def _post(self, time: int) -> None:
         with self._posting:
-            notice = notices.WorkerNotice(os.getpid(), self._gateway, time, self.journal.failure, self.roster.notices(), self.metrics.snapshot())
+            notice = notices.WorkerNotice(
+                os.getpid(), self._gateway, time, self.journal.failure, self.roster.notices(), self.metrics.snapshot()
+            )
             notices.post(self._data, f"worker-{self._gateway}-{os.getpid()}", notice)
 
     def scrape(self) -> bytes:

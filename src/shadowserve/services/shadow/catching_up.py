@@ -18,6 +18,7 @@ from shadowserve.services.shadow.scorer import Scorer, lock_path
 from shadowserve.store import mirror
 from shadowserve.store.queries import endpoint_views
 from shadowserve.store.sealer import seal
+from shadowserve.store.sql import quoted
 from shadowserve.store.tables import Store
 
 _BACKFILL_ROWS = 32_768
@@ -51,22 +52,24 @@ def catch_up(project: Project, endpoint: str, score: bool = True) -> Store:
     return store
 
 
-def backfill(project: Project, endpoint: str, model: str, since: int | None, advance: Callable[[int], None]) -> tuple[int, int]:
+def backfill(
+    project: Project, endpoint: str, model: str, since: int | None, advance: Callable[[int], None]
+) -> tuple[int, int]:
     """Score the logged rows that a model has not scored. Returns how many, and on how many it failed.
 
     The rows that were mirrored to it are the scorer's and all others are scored here, so none is scored twice.
     """
     project.bundle(model)
     store, scored, failed = catch_up(project, endpoint), 0, 0
-    query = f"""SELECT {", ".join(ROW_COLUMNS)} FROM (FROM predictions WHERE model <> $model)
-                ANTI JOIN (FROM scores WHERE model = $model) USING (source, sequence)"""
+    query = f"""SELECT {", ".join(ROW_COLUMNS)} FROM (FROM predictions WHERE model <> {quoted(model)})
+                ANTI JOIN (FROM scores WHERE model = {quoted(model)}) USING (source, sequence)"""
     with (
         disk.locked(project.data / "locks" / f"backfill-{model.replace(':', '@')}"),
         contextlib.closing(ScorerPool(project)) as pool,
         endpoint_views(store, endpoint, since) as connection,
     ):
         shares = mirror.shares_by_model(store.catalog.releases()).get(model, {})
-        for batch in connection.execute(query, {"model": model}).to_arrow_reader(_BACKFILL_ROWS):
+        for batch in connection.sql(query).to_arrow_reader(_BACKFILL_ROWS):
             rows = pa.table(batch).filter(mirror.mirrored(batch, model, shares) == 0)
             rows, results, careful = rows.append_column("probability", [np.ones(len(rows))]), [], False
             while len(rows):

@@ -1,25 +1,21 @@
 """Scores logged rows with a challenger. This runs in a process of its own, which may be killed."""
 
-import contextlib
 import time
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from shadowserve.errors import ShadowserveError
-from shadowserve.models.binding import Binder
-from shadowserve.models.inputs import RowError
+from shadowserve.jsontext import decode_features
 from shadowserve.models.model import Model
 from shadowserve.models.result import VALUE, Result
 from shadowserve.project import Project
 from shadowserve.services import fit
 from shadowserve.services.shadow.messages import Reply, Request
 from shadowserve.store.catalog import Catalog, EndpointRecord
-from shadowserve.jsontext import decode_features
 
 _TURN_SECONDS = 1.0
 _MOST_AT_ONCE = 2048

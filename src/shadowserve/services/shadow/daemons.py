@@ -35,7 +35,9 @@ class Keeper:
                 log.warning("restarting", process=name.removeprefix("run_"), status=process.returncode)
                 children.stop(process)
             if process is None or process.returncode is not None:
-                self._processes[name] = children.start(f"{__name__}:{name}", str(self._project.root.resolve()), niceness=niceness)
+                self._processes[name] = children.start(
+                    f"{__name__}:{name}", str(self._project.root.resolve()), niceness=niceness
+                )
 
     def close(self) -> None:
         for process in self._processes.values():
@@ -78,7 +80,9 @@ def _run_upkeep(project: Project) -> None:
     known: dict[str, float] = {}
     for _ in children.ticks(_COMPACT_SECONDS):
         try:
-            releases = filter(None, map(store.catalog.last_good, {release.endpoint for release in store.catalog.releases().values()}))
+            releases = filter(
+                None, map(store.catalog.last_good, {release.endpoint for release in store.catalog.releases().values()})
+            )
             keep_days = {release.endpoint: release.keep_days for release in releases if release.keep_days}
             with upkeep.undisturbed(store):
                 for table in store.tables:

@@ -67,7 +67,9 @@ class ScorerPool:
                 stuck = all(time.monotonic() - since > 2 * _PATIENCE_SECONDS for since in self._busy.values())
                 spare_cores = len(self._busy) < (os.cpu_count() or 1) // 2
                 if len(self._busy) < MOST_PROCESSES and (stuck or spare_cores):
-                    self._idle.append(Child("shadowserve.services.shadow.challenger:serve", self._root, niceness=_NICENESS))
+                    self._idle.append(
+                        Child("shadowserve.services.shadow.challenger:serve", self._root, niceness=_NICENESS)
+                    )
                 else:
                     self._changed.wait(_PATIENCE_SECONDS / 4)
             if self._is_closed:
@@ -128,7 +130,7 @@ class ScorerPool:
         return Scored(rows[:done], pa.concat_tables([table for _, table in parts]).take(order), seconds)
 
     def _score_each(self, model: str, rows: pa.Table) -> Scored:
-        tables, started = [], time.monotonic()
+        tables, started = list[pa.Table](), time.monotonic()
         while len(tables) < len(rows) and time.monotonic() - started < _PATIENCE_SECONDS:
             row, reply = rows.slice(len(tables), 1), None
             for _ in range(2):  # the first failure may be the machine's
@@ -136,7 +138,9 @@ class ScorerPool:
                     reply = self._ask(model, row["release"][0].as_py(), row["features"])
                     break
                 except ChildError as error:
-                    reply = Reply(predictions=[None], scores=[None], probabilities=[None], errors=[f"on this row, {error}"])
+                    reply = Reply(
+                        predictions=[None], scores=[None], probabilities=[None], errors=[f"on this row, {error}"]
+                    )
             assert reply is not None
             tables.append(_table(row, model, reply))
         if self._is_closed:
@@ -156,7 +160,15 @@ class ScorerPool:
 def _table(rows: pa.Table, model: str, reply: Reply) -> pa.Table:
     count = len(reply.errors)
     columns = {name: rows[name][:count] for name in ("source", "sequence", "endpoint", "received", "probability")}
-    columns |= {"model": pa.repeat(model, count), "model_hash": pa.repeat(pa.scalar(reply.record and reply.record.hash, pa.string()), count)}
-    results = {"prediction": reply.predictions, "score": reply.scores, "probabilities": reply.probabilities, "error": reply.errors}
+    columns |= {
+        "model": pa.repeat(model, count),
+        "model_hash": pa.repeat(pa.scalar(reply.record and reply.record.hash, pa.string()), count),
+    }
+    results = {
+        "prediction": reply.predictions,
+        "score": reply.scores,
+        "probabilities": reply.probabilities,
+        "error": reply.errors,
+    }
     columns |= {name: pa.array(values, SCORES.field(name).type, from_pandas=True) for name, values in results.items()}
     return pa.table(columns).select(SCORES.names)

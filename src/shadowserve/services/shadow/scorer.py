@@ -19,10 +19,18 @@ from shadowserve.project import Project
 from shadowserve.services import notices
 from shadowserve.services.children import ChildError
 from shadowserve.services.notices import ModelNotice, ScorerNotice
-from shadowserve.services.shadow.pool import MOST_PROCESSES, ROW_COLUMNS, RefusedError, Scored, ScorerPool, UnusableError
+from shadowserve.services.shadow.pool import (
+    MOST_PROCESSES,
+    ROW_COLUMNS,
+    RefusedError,
+    Scored,
+    ScorerPool,
+    UnusableError,
+)
 from shadowserve.store import mirror
 from shadowserve.store.catalog import Catalog
-from shadowserve.store.tables import SCORES, Store, among, quoted
+from shadowserve.store.sql import among, quoted
+from shadowserve.store.tables import SCORES, Store
 
 _WINDOW = 32_768  # sequence numbers that are read together
 _COLUMNS = (*ROW_COLUMNS, "prediction")
@@ -58,7 +66,9 @@ class Scorer:
         self._jobs: dict[str, _Job] = {}
         self._results: list[pa.Table] = []
         earlier = notices.scorer(project.data).models
-        self.notice = ScorerNotice(os.getpid(), models={name: ModelNotice(seconds=one.seconds) for name, one in earlier.items()})
+        self.notice = ScorerNotice(
+            os.getpid(), models={name: ModelNotice(seconds=one.seconds) for name, one in earlier.items()}
+        )
 
     def close(self) -> None:
         self._pool.close()
@@ -91,7 +101,9 @@ class Scorer:
             store.scores.refresh()
         for model in fresh:
             mark = store.scores.mark(store.scored_mark(model))
-            self._jobs[model] = _Job(model, mark, self.notice.models.setdefault(model, ModelNotice()), position=mark or 0)
+            self._jobs[model] = _Job(
+                model, mark, self.notice.models.setdefault(model, ModelNotice()), position=mark or 0
+            )
         for model, job in self._jobs.items():
             job.shares = shares[model]
         # A model that is new to a long log starts where the first of its releases does.
@@ -104,7 +116,9 @@ class Scorer:
                 job.position = min(starts.get(release, sealed) for release in job.shares)
 
     def _predicate(self, jobs: Iterable[_Job]) -> str:
-        return f"source = {quoted(self._store.source)} AND {among('release', {key for job in jobs for key in job.shares})}"
+        return (
+            f"source = {quoted(self._store.source)} AND {among('release', {key for job in jobs for key in job.shares})}"
+        )
 
     def _read(self, sealed: int) -> bool:
         """Read the next window for the models that have finished theirs. Returns whether there was one."""
@@ -192,5 +206,10 @@ def _count(job: _Job, scored: Scored, catalog: Catalog) -> None:
             flags = (pc.less_equal if record.score == "lower" else pc.greater_equal)(scores["score"], threshold)
             differs = pc.not_equal(flags, pc.equal(answers, endpoint.classes[1]))
         counts = job.notice.counts.setdefault(release.endpoint, [0, 0, 0, 0])
-        more = len(scores), pc.count(scores["error"]).as_py(), pc.count(differs).as_py(), pc.sum(differs, min_count=0).as_py()
+        more = (
+            len(scores),
+            pc.count(scores["error"]).as_py(),
+            pc.count(differs).as_py(),
+            pc.sum(differs, min_count=0).as_py(),
+        )
         counts[:] = [count + extra for count, extra in zip(counts, more, strict=True)]

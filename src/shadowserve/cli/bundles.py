@@ -1,0 +1,123 @@
+"""pack, inspect and predict."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from shadowserve.cli.common import JsonOption, ProjectOption, names, open_project, print_json, progress
+from shadowserve.errors import DataError
+
+if TYPE_CHECKING:
+    from shadowserve.models.model import Model
+
+app = typer.Typer()
+
+ModelArgument = Annotated[str, Argument(help="name:version, a bundle's folder, or a bare model file.")]
+InputsOption = Annotated[str | None, Option(metavar="A,B,C", help="The columns, in order, if the file names none.")]
+
+
+def _load(model: str, project: Path | None, inputs: str | None) -> "Model":
+    from shadowserve.models.bundle import load
+
+    is_path = Path(model).exists() or "/" in model or (":" not in model and "." in model)
+    return load(model if is_path else open_project(project).bundle(model), names(inputs))
+
+
+@app.command()
+def pack(
+    model: Annotated[Path, Argument(help="A PMML, XGBoost (JSON or UBJSON) or ONNX file.")],
+    name: Annotated[str, Option(help="The model's name. Versions count from 1.")],
+    positive: Annotated[str | None, Option(help="The class that a binary model's score is for.")] = None,
+    golden: Annotated[Path | None, Option(help="Raw rows with the scores that training gave them.")] = None,
+    tolerance: Annotated[float, Option(help="How far a golden score may differ, absolutely and relatively.")] = 1e-6,
+    sample: Annotated[
+        Path | None, Option(help="Raw training rows: they show gaps, and are the reference for drift.")
+    ] = None,
+    stats: Annotated[Path | None, Option(help="A table of statistics, with a row per field.")] = None,
+    fill: Annotated[str | None, Option(help="With --stats: mean, median, min, max, zero or a number.")] = None,
+    scale: Annotated[Literal["minmax", "standard", "robust"] | None, Option(help="With --stats.")] = None,
+    only: Annotated[str | None, Option(metavar="A,B", help="Fill and scale only these inputs.")] = None,
+    preprocess: Annotated[Path | None, Option(help="A YAML file with the steps in full.")] = None,
+    inputs: InputsOption = None,
+    optional: Annotated[list[str] | None, Option(metavar="A,B", help="Inputs that may be missing.")] = None,
+    classes: Annotated[str | None, Option(metavar="A,B", help="Names for the model's classes, in its order.")] = None,
+    score_direction: Annotated[
+        Literal["higher", "lower"] | None, Option(help="Where a points model's positive class lies.")
+    ] = None,
+    logits: Annotated[
+        bool, Option("--logits", help="The model gives log odds, to be turned into probabilities.")
+    ] = False,
+    trained_until: Annotated[str | None, Option(help="The end of the training data; by default, now.")] = None,
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Save a model with its preprocessing as a bundle, and prove it on golden rows."""
+    from shadowserve.models import packing
+    from shadowserve.report.operations import model_document
+
+    packed = packing.pack(
+        model,
+        name=name,
+        positive=positive,
+        sample=sample,
+        golden=golden,
+        preprocess=preprocess,
+        stats=stats,
+        scale=scale,
+        fill=fill,
+        only=names(only),
+        inputs=names(inputs),
+        optional=[one for given in optional or () for one in names(given) or ()],
+        classes=names(classes),
+        score_direction=score_direction,
+        logits=logits,
+        tolerance=tolerance,
+        trained_until=trained_until,
+        project=open_project(project).root,
+        announce=(lambda _: None) if as_json else print,
+    )
+    if as_json:
+        print_json(model_document(packed))
+
+
+@app.command()
+def inspect(
+    model: ModelArgument, inputs: InputsOption = None, project: ProjectOption = None, as_json: JsonOption = False
+) -> None:
+    """Show a model's inputs, classes, preprocessing, engine and feature importance."""
+    from shadowserve.report import operations
+
+    loaded = _load(model, project, inputs)
+    if as_json:
+        print_json(operations.model_document(loaded))
+    else:
+        operations.show_model(loaded)
+
+
+@app.command()
+def predict(
+    model: ModelArgument,
+    rows: Annotated[Path, Argument(help="CSV, TSV, Parquet, JSON Lines or xlsx.")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A .csv or .parquet file; without it, CSV is printed.")
+    ] = None,
+    inputs: InputsOption = None,
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a file, and write a line per row: the prediction, each class's probability, and any error."""
+    from shadowserve.models.prediction_files import predict_file
+
+    if as_json and output is None:
+        raise DataError("With --json, name a file for the scores with --output.")
+    loaded = _load(model, project, inputs)
+    with progress("Scoring") as advance:
+        scored = predict_file(loaded, rows, output, advance)
+    if as_json:
+        print_json({"model": loaded.name, "rows": scored.rows, "failed": scored.failed, "output": str(output)})
+    elif output is not None or scored.failed:
+        failures = f"; {scored.failed:,} have no result, and the column error says why" if scored.failed else ""
+        print(f"Scored {scored.rows:,} rows{failures}.", file=sys.stderr if output is None else sys.stdout)

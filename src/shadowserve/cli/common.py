@@ -1,0 +1,60 @@
+"""Options and output that several commands share."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from shadowserve.project import Project
+
+ProjectOption = Annotated[
+    Path | None, typer.Option("--project", metavar="DIR", help="The project's folder, if not this one.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
+SinceOption = Annotated[str | None, typer.Option(help="Only rows since an age or a time: 30d, 2026-03-01.")]
+NoWaitOption = Annotated[bool, typer.Option("--no-wait", help="Do not score pending rows first.")]
+DatesOption = Annotated[
+    Literal["day-first", "month-first"] | None, typer.Option(help="How to read a date such as 01/03/2026.")
+]
+EndpointArgument = Annotated[str, typer.Argument(help="The name of a file under services/.")]
+
+default_project: Path | None = None  # from a --project in front of the command
+
+
+def open_project(folder: Path | None) -> Project:
+    return Project(folder or default_project or Path())
+
+
+def names(text: str | None) -> list[str] | None:
+    """Names with commas between them. One that has a comma in it goes in double quotes."""
+    import csv
+
+    return None if text is None else [name.strip() for name in next(csv.reader([text], skipinitialspace=True), [])]
+
+
+def print_json(document: object) -> None:
+    import msgspec
+
+    sys.stdout.buffer.write(msgspec.json.encode(document, enc_hook=lambda number: number.item()) + b"\n")
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[int], None]]:
+    """Shows on a terminal that work goes on. Gives a function that takes the rows done since its last call."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+
+    done = 0
+    with Console(stderr=True).status(title) as status:
+
+        def advance(rows: int) -> None:
+            nonlocal done
+            done += rows
+            status.update(f"{title}: {done:,} rows")
+
+        yield advance

@@ -1,0 +1,149 @@
+"""labels, export, backfill and erase: the commands that read or change an endpoint's log."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from shadowserve.cli import common
+from shadowserve.cli.common import DatesOption, EndpointArgument, JsonOption, NoWaitOption, ProjectOption, SinceOption
+from shadowserve.errors import DataError, ProjectError
+from shadowserve.times import parse_since
+
+app = typer.Typer()
+
+
+def _translations(given: list[str]) -> dict[str, str]:
+    pairs = [pair for one in given for pair in common.names(one) or ()]
+    if wrong := [pair for pair in pairs if "=" not in pair]:
+        raise DataError(f'--map is written OLD=NEW, not "{wrong[0]}".')
+    return {old.strip(): new.strip() for old, _, new in (pair.rpartition("=") for pair in pairs)}
+
+
+@app.command()
+def labels(
+    endpoint: EndpointArgument,
+    file: Annotated[
+        Path | None, Argument(help="A table of ids and labels. Without one, the imports are listed.")
+    ] = None,
+    id_column: Annotated[str, Option("--id", metavar="COLUMN")] = "id",
+    label_column: Annotated[str, Option("--label", metavar="COLUMN")] = "label",
+    mapping: Annotated[list[str] | None, Option("--map", metavar="OLD=NEW", help="Translate a label.")] = None,
+    source: Annotated[str | None, Option(help="Who or what made the labels; by default, the file's name.")] = None,
+    dates: DatesOption = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Count, and store nothing.")] = False,
+    undo: Annotated[str | None, Option(metavar="IMPORT", help="Take back what one import added or changed.")] = None,
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Import outcomes. The latest import wins, and a label may arrive before its row."""
+    from shadowserve.files.labels import read_labels
+    from shadowserve.report import operations
+    from shadowserve.store.labels import import_labels, list_imports, undo_import
+    from shadowserve.store.tables import Store
+    from shadowserve.workflows import endpoint_record
+
+    opened = common.open_project(project)
+    record, store = endpoint_record(opened, endpoint), Store(opened.data)
+    if undo is not None:
+        if file is not None or dry_run:
+            raise DataError("--undo takes neither a file nor --dry-run.")
+        removed = undo_import(store, endpoint, undo)
+        if as_json:
+            common.print_json({"undone": undo, "labels": removed})
+        else:
+            print(f"Took back {removed:,} labels.")
+    elif file is None:
+        imports = list_imports(store, endpoint).to_pylist()
+        if as_json:
+            common.print_json(imports)
+        else:
+            operations.show_imports(imports)
+    else:
+        with common.progress("Importing labels"):
+            given = read_labels(file, id_column, label_column, not record.classes and not mapping, dates)
+            imported = import_labels(store, record, given, source or file.name, _translations(mapping or []), dry_run)
+        if as_json:
+            common.print_json(asdict(imported.counts) | {"import": imported.name})
+        else:
+            operations.show_import(imported, endpoint, dry_run)
+
+
+@app.command()
+def export(
+    endpoint: EndpointArgument,
+    file: Annotated[Path, Argument(help="A .parquet or .csv file.")],
+    since: SinceOption = None,
+    no_wait: NoWaitOption = False,
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a line per answered row, with its label, every model's score and the fields sent."""
+    from shadowserve.services.shadow.catching_up import catch_up
+    from shadowserve.store import mirror
+    from shadowserve.store.export import export as write
+    from shadowserve.workflows import endpoint_record
+
+    opened, start = common.open_project(project), parse_since(since)
+    record = endpoint_record(opened, endpoint)
+    with common.progress("Exporting") as advance:
+        store = catch_up(opened, endpoint, score=not no_wait)
+        rows, pending = write(store, record, file, start, advance), mirror.pending(store, endpoint)
+    if as_json:
+        common.print_json({"file": str(file), "rows": {"logged": rows, "pending": max(pending.values(), default=0)}})
+    else:
+        print(
+            f"Wrote {rows:,} rows to {file}.",
+            *(f"{count:,} await a score from {model}." for model, count in pending.items() if count),
+        )
+
+
+@app.command()
+def backfill(
+    endpoint: EndpointArgument,
+    model: Annotated[str, Argument(help="name:version")],
+    since: SinceOption = None,
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score logged rows with a model that has not scored them."""
+    from shadowserve.services.shadow import catching_up
+
+    opened = common.open_project(project)
+    opened.service_file(endpoint)
+    with common.progress("Backfilling") as advance:
+        scored, failed = catching_up.backfill(opened, endpoint, model, parse_since(since), advance)
+    if as_json:
+        common.print_json({"model": model, "rows": scored, "failed": failed})
+    else:
+        print(
+            f"{model} scored {scored:,} more rows"
+            + (f", and failed on {failed:,} of them; `export` says why." if failed else ".")
+        )
+
+
+@app.command()
+def erase(
+    endpoint: EndpointArgument,
+    entity: Annotated[str, Argument(help="The entity's value, such as a customer's number.")],
+    field: Annotated[str | None, Option(help="The field that holds it, if not the endpoint's entity.")] = None,
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Remove one entity's rows, scores and labels from the disk, for good."""
+    from shadowserve.store import erasing
+    from shadowserve.store.tables import Store
+
+    opened = common.open_project(project)
+    field = field or opened.service(endpoint).entity
+    opened.service_file(endpoint)
+    if field is None:
+        raise ProjectError(f'"{endpoint}" names no entity. Say which field holds it with --field.')
+    with common.progress("Erasing"):
+        erased = erasing.erase(Store(opened.data), endpoint, field, entity)
+    if as_json:
+        common.print_json(asdict(erased))
+    else:
+        print(f"Erased {erased.rows:,} rows, with their scores and {erased.labels:,} labels.")

@@ -1,0 +1,151 @@
+"""What the models' decisions show before any label, and whether labels depend on those decisions."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shadowserve.eval.engine import BINNED_SCORES, EXACT_SCORES
+from shadowserve.eval.results import Agreement, Bounds
+from shadowserve.eval.rows import Batch, Judged, Rows, entity_starts, present, select, weights_of
+from shadowserve.eval.tallies import Tallier
+from shadowserve.eval.tasks.base import Task
+
+_FEWEST_ROWS = 30
+_ONE_SIDED = 0.1  # of the other decision's coverage
+_UNEVEN = 0.8
+_SURELY = 4.0  # standard errors
+
+
+def most_scores(rows: Rows) -> int | None:
+    return None if rows.counts.logged <= EXACT_SCORES // 2 else BINNED_SCORES
+
+
+def _both(batch: Batch, champion: Judged, model: Judged) -> Batch:
+    return select(batch, present(batch[champion.column]) & present(batch[model.column]))
+
+
+def at_equal_volume(rows: Rows, model: Judged) -> Judged:
+    """The model at the threshold that flags as many rows as the champion does, or as nearly as ties allow."""
+    champion, tallier = rows.models[0], Tallier(most_scores(rows))
+    for batch in rows.batches:
+        batch = _both(batch, champion, model)
+        tallier.add(batch[model.column], batch[champion.column] >= champion.cut, batch.get(f"weight:{model.name}"))
+    tally = tallier.finish()
+    if not len(tally.scores):
+        return model
+    flagged = np.append(tally.true_positives + tally.false_positives, 0)
+    at = int(np.abs(flagged - tally.totals[0]).argmin())
+    cut = float(tally.scores[at]) if at < len(tally.scores) else math.nextafter(tally.scores[-1], math.inf)
+    return replace(model, threshold=model.sign * cut, threshold_source="the champion's volume")
+
+
+def agreement(rows: Rows, task: Task, model: Judged) -> Agreement:
+    champion, count, distance, flips = rows.models[0], 0, 0.0, Counter[int]()
+    size = len(rows.classes)
+    for batch in rows.batches:
+        batch = _both({name: batch[name] for name in (champion.column, model.column)}, champion, model)
+        old, new = batch[champion.column], batch[model.column]
+        count, distance = count + len(old), distance + float(np.abs(new - old).sum())
+        before, after = task.decide(champion, old), task.decide(model, new)
+        if before is not None and after is not None:
+            differ = np.flatnonzero(before != after)
+            pairs, counts = np.unique(
+                before[differ].astype(np.int64) * size + after[differ].astype(np.int64), return_counts=True
+            )
+            flips.update(dict(zip(pairs.tolist(), counts.tolist(), strict=True)))
+    is_comparable = rows.task == "regression" or (
+        rows.task == "binary" and champion.kind == model.kind == "probability"
+    )
+    return Agreement(
+        count,
+        1 - flips.total() / count if count and size else None,
+        {
+            f"{rows.classes[pair // size]} -> {rows.classes[pair % size]}": total
+            for pair, total in flips.most_common(20)
+        },
+        distance / count if count and is_comparable else None,
+    )
+
+
+def _answered(batch: Batch, champion: Judged) -> NDArray[Any]:
+    """The decision that was acted on: the logged answer or, in a table, the champion's. NaN if there was none."""
+    scores = batch[champion.column]
+    return batch["answer"] if "answer" in batch else np.where(present(scores), scores >= champion.cut, np.nan)
+
+
+def _mature(batch: Batch) -> Batch:
+    return select(batch, batch["mature"]) if "mature" in batch else batch
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The share of mature rows that have a label, among those answered negative and positive."""
+
+    shares: tuple[float, float]
+    kind: Literal["even", "uneven", "one-sided"]
+
+    def describe(self, classes: tuple[str, ...]) -> str:
+        return (
+            f'{self.shares[0]:.0%} of the rows answered "{classes[0]}" have a label, '
+            f'and {self.shares[1]:.0%} of those answered "{classes[1]}"'
+        )
+
+
+def coverage(rows: Rows) -> Coverage:
+    counts, labelled, squares = np.zeros(2), np.zeros(2), np.zeros(2)
+    for batch in rows.batches if rows.task == "binary" and rows.counts.unlabelled else ():
+        batch = _mature(batch)
+        answers, weights = (
+            _answered(batch, rows.models[0]),
+            np.where(present(batch["label"]), batch.get("weight", 1.0), 0.0),
+        )
+        for side in (0, 1):
+            own = weights[answers == side]
+            counts[side], labelled[side], squares[side] = (
+                counts[side] + len(own),
+                labelled[side] + own.sum(),
+                squares[side] + own @ own,
+            )
+    if counts.min() < _FEWEST_ROWS or not labelled.any():
+        return Coverage((1.0, 1.0), "even")
+    shares, overall = labelled / counts, labelled.sum() / counts.sum()
+    spread = np.maximum(squares / counts - shares**2, squares.sum() / counts.sum() - overall**2)
+    is_sure = abs(shares[0] - shares[1]) > _SURELY * math.sqrt(max((spread / counts).sum(), 0))
+    ratio = shares.min() / shares.max()
+    kind: Any = "even" if not is_sure or ratio > _UNEVEN else "uneven" if ratio > _ONE_SIDED else "one-sided"
+    return Coverage((float(shares[0]), float(shares[1])), kind)
+
+
+def accuracy_bounds(rows: Rows, model: Judged, covered: Coverage) -> Bounds | None:
+    """Where the models agree, the outcome does not matter. Where they differ and it is unknown, it may be either."""
+    champion, seen = rows.models[0], int(covered.shares[1] > covered.shares[0])
+    total = gain = squares = 0.0
+    unknown = np.zeros(2)  # by the challenger's decision
+    for batch in rows.batches:
+        batch = _both(_mature(batch), champion, model)
+        old, new, labels = (batch[champion.column] >= champion.cut, batch[model.column] >= model.cut, batch["label"])
+        mirrored = batch.get(f"weight:{model.name}", np.ones(len(labels)))
+        is_seen, weights = _answered(batch, champion) == seen, weights_of(batch, [model.name])
+        effects = (
+            ((new == labels) * 1.0 - (old == labels))
+            * is_seen
+            * (1.0 if weights is None else weights)
+            / covered.shares[seen]
+        )
+        effects = (
+            np.add.reduceat(effects, entity_starts(batch["entity"])) if "entity" in batch and len(effects) else effects
+        )
+        total, gain, squares = total + mirrored.sum(), gain + effects.sum(), squares + effects @ effects
+        unknown += np.bincount(new[~is_seen & (old != new)], mirrored[~is_seen & (old != new)], 2)
+    if not total:
+        return None
+    known, share, lean = (float(gain / total), float(unknown.sum() / total), float((unknown[1] - unknown[0]) / total))
+    # If a share p of the unknown rows is positive, they add lean * (2p - 1).
+    level = (1 - known / lean) / 2 if lean else math.nan
+    return Bounds(
+        known, share, known - share, known + share, math.sqrt(squares) / total, level if 0 <= level <= 1 else None
+    )

@@ -1,0 +1,214 @@
+"""Two passes over labelled rows: tallies give the figures, and influences give their intervals.
+
+A row's influence on a figure is weighted and summed by entity, and the variance is G/(G-1) times the sum
+of the G squared totals. For a comparison, the influence is the challenger's minus the champion's. That one
+rule covers pairing, sampling weights and repeated entities.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from shadowserve.eval import intervals
+from shadowserve.eval.results import Comparison, Figure, Findings, ModelResult, undefined
+from shadowserve.eval.rows import Batch, Grouping, Judged, entity_starts, present, select, weights_of
+from shadowserve.eval.tasks.base import Metric, Summary, Tally, Task
+
+EXACT_SCORES = 25_000_000  # over all models; beyond this, each keeps BINNED_SCORES distinct scores
+BINNED_SCORES = 1_000_000
+
+
+@dataclass
+class _View:
+    """The rows of one group that certain models all scored, and the models that are measured on them."""
+
+    required: frozenset[str]
+    tallies: dict[Judged, Tally]
+    summaries: dict[Judged, Summary] = field(default_factory=dict)
+    rows: int = 0
+    entities: int = 0
+    is_plain: bool = True  # no weights and no entities
+    class_counts: Counter[int] = field(default_factory=Counter)
+    squares: Counter[tuple[str, str, bool]] = field(default_factory=Counter)  # by model, metric, and "is a difference"
+    only_right: Counter[tuple[str, bool]] = field(default_factory=Counter)  # by challenger, and "it was the one"
+
+    def own(self, batch: Batch) -> Batch:
+        for name in self.required:
+            batch = select(batch, present(batch[f"score:{name}"]))
+        return batch
+
+    def standard_error(self, model: Judged, metric: str, is_difference: bool) -> float | None:
+        if self.entities < 2:
+            return None
+        return math.sqrt(self.squares[model.name, metric, is_difference] * self.entities / (self.entities - 1))
+
+
+class Engine:
+    def __init__(self, task: Task, models: Sequence[Judged], batches: Iterable[Batch]) -> None:
+        self._task, self._models, self._batches = task, models, batches
+        self._gaps: set[str] = set()  # models that have their own rows or weights
+        self._rows, self._has_entities = 0, False
+        for batch in batches:
+            is_labelled = present(batch["label"])
+            self._rows += int(np.count_nonzero(is_labelled))
+            self._has_entities = "entity" in batch
+            for model in models:
+                if f"weight:{model.name}" in batch or (is_labelled & ~present(batch[model.column])).any():
+                    self._gaps.add(model.name)
+
+    def _required(self, *models: Judged) -> frozenset[str]:
+        return frozenset(self._gaps.intersection(model.name for model in models))
+
+    def _parts(self, grouping: Grouping | None) -> Iterator[tuple[int, Batch]]:
+        """Labelled rows, a group at a time, in their order."""
+        for batch in self._batches:
+            wanted = {
+                name: column
+                for name, column in batch.items()
+                if name.startswith(("label", "score:", "weight", "entity"))
+            }
+            is_labelled = present(batch["label"])
+            if grouping is None:
+                yield 0, select(wanted, is_labelled)
+                continue
+            codes = np.where(is_labelled, batch[grouping.column], len(grouping.values)).astype(np.uint16)
+            ordered, ends = (select(wanted, np.argsort(codes, kind="stable")), np.cumsum(np.bincount(codes)).tolist())
+            for code, (start, end) in enumerate(zip([0, *ends], ends[: len(grouping.values)], strict=False)):
+                if end > start:
+                    yield code, select(ordered, slice(start, end))
+
+    def _views(self, groups: int) -> dict[frozenset[str], _View]:
+        most = None if self._rows * len(self._models) <= EXACT_SCORES else max(BINNED_SCORES // groups, 2000)
+        views: dict[frozenset[str], _View] = {}
+        champion = self._models[0]
+        for members in (*([model] for model in self._models), *([champion, model] for model in self._models[1:])):
+            view = views.setdefault(required := self._required(*members), _View(required, {}))
+            for model in members:
+                view.tallies[model] = view.tallies.get(model) or self._task.tally(model, most)
+        return views
+
+    def measure(self, grouping: Grouping | None = None) -> list[Findings]:
+        """For each group that has labelled rows; without a grouping, for all rows."""
+        count = 1 if grouping is None else len(grouping.values)
+        groups, sizes = {0: self._views(1)} if grouping is None else {}, Counter[int]()
+        for code, batch in self._parts(grouping):
+            sizes[code] += len(batch["label"])
+            groups[code] = groups.get(code) or self._views(count)
+            for view in groups[code].values():
+                self._tally(view, view.own(batch))
+        for view in (view for views in groups.values() for view in views.values()):
+            view.summaries = {model: tally.finish(not self._has_entities) for model, tally in view.tallies.items()}
+        for code, batch in self._parts(grouping):
+            for view in groups[code].values():
+                self._sum_influences(view, view.own(batch))
+
+        found = []
+        for code, views in sorted(groups.items(), key=lambda item: () if grouping is None else grouping.order(item[0])):
+            models = {
+                model.name: self._model_result(views[self._required(model)], model, grouping is None)
+                for model in self._models
+            }
+            comparisons = {
+                model.name: self._comparison(views[self._required(self._models[0], model)], model)
+                for model in self._models[1:]
+            }
+            found.append(
+                Findings(
+                    sizes[code],
+                    models,
+                    comparisons,
+                    *(() if grouping is None else (grouping.name, grouping.shown(code))),
+                )
+            )
+        return found
+
+    def _tally(self, view: _View, batch: Batch) -> None:
+        labels, weights, champion = batch["label"], weights_of(batch, view.required), self._models[0]
+        if not len(labels):
+            return
+        view.rows += len(labels)
+        view.is_plain = weights is None and not self._has_entities
+        is_right = {}
+        for model, tally in view.tallies.items():
+            tally.add(labels, batch[model.column], weights)
+            if (decisions := self._task.decide(model, batch[model.column])) is not None:
+                is_right[model] = decisions == labels
+        if is_right:
+            view.class_counts.update(dict(enumerate(np.bincount(labels.astype(np.intp)).tolist())))
+        for model, right in is_right.items() if champion in is_right else ():
+            view.only_right[model.name, True] += int(np.count_nonzero(right > is_right[champion]))
+            view.only_right[model.name, False] += int(np.count_nonzero(right < is_right[champion]))
+
+    def _sum_influences(self, view: _View, batch: Batch) -> None:
+        labels, weights = batch["label"], weights_of(batch, view.required)
+        if not len(labels):
+            return
+        starts = entity_starts(batch["entity"]) if self._has_entities else None
+        view.entities += len(labels if starts is None else starts)
+        champions = {}
+        for model in (model for model in self._models if model in view.summaries):
+            for metric, influence in view.summaries[model].influence(labels, batch[model.column]):
+                totals = influence if weights is None else influence * weights
+                totals = totals if starts is None else np.add.reduceat(totals, starts)
+                view.squares[model.name, metric, False] += totals @ totals
+                if model is self._models[0]:
+                    champions[metric] = totals
+                elif metric in champions:
+                    totals -= champions[metric]
+                    view.squares[model.name, metric, True] += totals @ totals
+
+    def _model_result(self, view: _View, model: Judged, curves: bool) -> ModelResult:
+        summary, figures = view.summaries[model], {}
+        for name, metric in self._task.metrics.items():
+            value, error = (summary.values.get(name, "there are no rows"), view.standard_error(model, name, False))
+            if isinstance(value, str):
+                figures[name] = undefined(value)
+            elif name in summary.trials:
+                # Weights and entities make the rows count as fewer.
+                trials = summary.trials[name]
+                if not view.is_plain:
+                    trials = value * (1 - value) / error**2 if error and 0 < value < 1 else min(trials, view.entities)
+                figures[name] = Figure(value, *intervals.wilson(value, trials), error)
+            else:
+                figures[name] = _normal(value, error, metric)
+        return ModelResult(
+            view.rows, figures, summary.details(curves), model.threshold, model.threshold_source, model.failed
+        )
+
+    def _comparison(self, view: _View, model: Judged) -> Comparison:
+        ours, theirs, figures = view.summaries[model].values, view.summaries[self._models[0]].values, {}
+        gains, losses = view.only_right[model.name, True], view.only_right[model.name, False]
+        for name in self._task.metrics:
+            new, old = ours.get(name, "there are no rows"), theirs.get(name, "there are no rows")
+            error = view.standard_error(model, name, True)
+            if isinstance(new, str) or isinstance(old, str):
+                figures[name] = undefined(new if isinstance(new, str) else str(old), is_difference=True)
+            elif name == "accuracy" and view.is_plain:
+                figures[name] = Figure(
+                    new - old, *intervals.tango(gains, losses, view.rows), error, intervals.mcnemar(gains, losses).p_mid
+                )
+            else:
+                figures[name] = difference(new - old, error)
+        if not view.class_counts:
+            return Comparison(view.rows, figures)
+        return Comparison(
+            view.rows, figures, [view.class_counts[index] for index in range(max(view.class_counts) + 1)], losses, gains
+        )
+
+
+def _normal(value: float, error: float | None, metric: Metric) -> Figure:
+    if error is None:
+        return Figure(value, None, None, reason="an interval needs two or more entities")
+    return Figure(
+        value, max(value - intervals.Z * error, metric.low), min(value + intervals.Z * error, metric.high), error
+    )
+
+
+def difference(value: float, error: float | None) -> Figure:
+    if error is None:
+        return Figure(value, None, None, p=None, reason="an interval needs two or more entities")
+    p = 2 * intervals.normal_tail(abs(value) / error) if error else float(value == 0)
+    return Figure(value, value - intervals.Z * error, value + intervals.Z * error, error, p)

@@ -1,0 +1,160 @@
+"""Joins answers to outcomes in DuckDB, and hands the result on as batches. Logs and tables both come this way.
+
+The view `answers` has `position` (the order of answering) and, if there are outcomes or may be repeats, `id`.
+The view `outcomes` has `id`, `label`, `weight` and `rank`; for one id, the highest rank wins.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shadowserve.errors import DataError
+from shadowserve.eval.results import Counts
+from shadowserve.eval.rows import Batch, Grouping, Spool, present, select
+from shadowserve.eval.segments import MOST_VALUES
+
+_BATCH_ROWS = 262_144
+
+
+@dataclass
+class Query:
+    """SQL for each of a batch's columns, over `answers` and the joined `outcome`."""
+
+    columns: dict[str, str]
+    segments: dict[str, str] = field(default_factory=dict)  # by name
+    has_ids: bool = True
+    has_outcomes: bool = True
+    entity: str | None = None
+    where: str = "true"
+    joins: str = ""
+
+
+def _find_repeats(connection: duckdb.DuckDBPyConnection, view: str) -> bool:
+    """Few ids repeat, so they are first found by their hashes, which is much quicker than by their text."""
+    connection.execute(
+        f"CREATE TEMP TABLE {view}_suspects AS SELECT hash(id) AS code FROM {view} WHERE id IS NOT NULL GROUP BY "
+        "1 HAVING count(*) > 1"
+    )
+    return bool(connection.execute(f"SELECT count(*) FROM {view}_suspects").fetchall()[0][0])
+
+
+def _first_answers(connection: duckdb.DuckDBPyConnection, query: Query, counts: Counts) -> str:
+    if not query.has_ids or not _find_repeats(connection, "answers"):
+        return "answers"
+    connection.execute(
+        f"""CREATE TEMP TABLE repeats AS SELECT position, id, {query.where} AS counts FROM answers
+            WHERE hash(id) IN (FROM answers_suspects)
+            QUALIFY row_number() OVER (PARTITION BY id ORDER BY position) > 1"""
+    )
+    counts.repeated = connection.execute("SELECT count(*) FROM repeats WHERE counts").fetchall()[0][0]
+    return "(FROM answers ANTI JOIN repeats USING (position)) answers"
+
+
+def _one_outcome_each(connection: duckdb.DuckDBPyConnection, counts: Counts) -> str:
+    if not _find_repeats(connection, "outcomes"):
+        return "outcomes"
+    connection.execute(
+        """CREATE TEMP TABLE settled AS
+           SELECT id, CASE WHEN min(label) = max(label) THEN min(label) END AS label, min(weight) AS weight
+           FROM (FROM outcomes WHERE hash(id) IN (FROM outcomes_suspects)
+                 QUALIFY rank = max(rank) OVER (PARTITION BY id))
+           GROUP BY id"""
+    )
+    counts.conflicting = connection.execute("SELECT count(*) FROM settled WHERE label IS NULL").fetchall()[0][0]
+    return (
+        "(SELECT id, label, weight FROM outcomes WHERE hash(id) NOT IN (FROM outcomes_suspects) UNION ALL FROM settled)"
+    )
+
+
+class _Codes:
+    """Numbers the values of one segment as they turn up."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.codes: dict[str | None, int] = {}
+
+    def __call__(self, column: pa.Array) -> NDArray[np.uint16]:
+        coded = column.dictionary_encode(null_encoding="encode")
+        codes = [
+            self.codes.setdefault(value, len(self.codes)) for value in coded.dictionary[: MOST_VALUES + 1].to_pylist()
+        ]
+        if len(self.codes) > MOST_VALUES:
+            raise DataError(
+                f'"{self._name}" has more than {MOST_VALUES:,} values, which is the limit for segments. '
+                f"Cut numbers into bins, as in {self._name}:q5 or {self._name}:30,50, "
+                f"and times into periods, as in {self._name}:month."
+            )
+        return np.array(codes, np.uint16).take(np.asarray(coded.indices))
+
+
+def _whole_entities(batches: Iterator[Batch]) -> Iterator[Batch]:
+    held: list[Batch] = []
+    for batch in batches:
+        last = int(np.searchsorted(batch["entity"], batch["entity"][-1]))
+        if last:
+            yield _joined([*held, select(batch, slice(last))])
+            held = []
+        held.append(select(batch, slice(last, None)))
+    if held:
+        yield _joined(held)
+
+
+def _joined(batches: Sequence[Batch]) -> Batch:
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def _count(batch: Mapping[str, NDArray[Any]], counts: Counts, assume_negative: bool) -> Batch:
+    labels = batch["label"]
+    is_labelled, is_mature = present(labels), batch.get("mature", np.True_)
+    is_scored = np.logical_or.reduce([present(column) for name, column in batch.items() if name.startswith("score:")])
+    counts.logged += len(labels)
+    counts.labelled += int(np.count_nonzero(is_labelled))
+    if assume_negative:
+        counts.assumed_negative += int(np.count_nonzero(~is_labelled & is_mature))
+        labels, is_labelled = np.nan_to_num(labels), np.ones(len(labels), bool)
+    if "mature" in batch:
+        # Young rows that already have a label are dropped too, since those labels are mostly the positive ones.
+        counts.immature += int(np.count_nonzero(~is_mature))
+        labels = np.where(is_mature, labels, np.nan)
+    counts.unlabelled += int(np.count_nonzero(is_mature & ~is_labelled))
+    counts.unscored += int(np.count_nonzero(is_mature & is_labelled & ~is_scored))
+    counts.evaluated += int(np.count_nonzero(is_mature & is_labelled & is_scored))
+    return {**batch, "label": labels}
+
+
+def fill(
+    connection: duckdb.DuckDBPyConnection, query: Query, spool: Spool, assume_negative: bool = False
+) -> tuple[Counts, list[Grouping]]:
+    counts = Counts()
+    source = _first_answers(connection, query, counts)
+    if query.has_outcomes:
+        source += f" LEFT JOIN {_one_outcome_each(connection, counts)} outcome ON answers.id = outcome.id"
+    coders = {f"segment:{index}": _Codes(name) for index, name in enumerate(query.segments)}
+    columns = query.columns | dict(zip(coders, query.segments.values(), strict=True))
+    order = ""
+    if query.entity is not None:
+        # A row without an entity is its own. Within an entity, the order is random but always the same.
+        columns["entity"] = f"CASE WHEN {query.entity} IS NULL THEN hash(position, 0) ELSE hash({query.entity}) END"
+        order = f"ORDER BY {len(columns)}, hash(position)"
+    sql = f"SELECT {', '.join(columns.values())} FROM {source} {query.joins} WHERE {query.where} {order}"
+
+    def batches() -> Iterator[Batch]:
+        for batch in connection.sql(sql).to_arrow_reader(_BATCH_ROWS):
+            named = zip(columns, batch.columns, strict=True)
+            yield {
+                name: coders[name](column) if name in coders else column.to_numpy(zero_copy_only=False)
+                for name, column in named
+            }
+
+    for batch in batches() if query.entity is None else _whole_entities(batches()):
+        spool.add(_count(batch, counts, assume_negative))
+    counts.logged += counts.repeated
+    return counts, [
+        Grouping(name, column, list(coder.codes))
+        for name, (column, coder) in zip(query.segments, coders.items(), strict=True)
+    ]

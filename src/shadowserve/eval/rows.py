@@ -1,0 +1,156 @@
+"""The rows under evaluation, as columns of numbers that can be read any number of times."""
+
+import math
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shadowserve.eval.results import Counts
+
+Numbers: TypeAlias = NDArray[np.float64]
+Batch: TypeAlias = Mapping[str, NDArray[Any]]
+"""Columns of equal length. The rows of one entity are together, and never span two batches.
+
+label: a class's position or a regression's value; NaN where there is none to use
+score:<model>: oriented so that higher is more positive, or else a class's position; NaN if it gave none
+segment:<n>: a position in that segment's values
+weight, weight:<model>, entity, time, answer, mature, amount:<n>: only where they apply
+"""
+
+_MEMORY_BYTES = 512 << 20
+
+
+class Spool:
+    """Keeps batches in memory up to a limit, and the rest on the disk."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._batches: list[Batch | Path] = []
+        self._bytes, self._parent = 0, folder
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+
+    def add(self, batch: Batch) -> None:
+        self._bytes += sum(column.nbytes for column in batch.values())
+        if self._bytes <= _MEMORY_BYTES:
+            self._batches.append(batch)
+            return
+        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="spill-", dir=self._parent)
+        path = Path(self._folder.name) / f"{len(self._batches)}.npz"
+        np.savez(path, allow_pickle=False, **batch)
+        self._batches.append(path)
+
+    def __iter__(self) -> Iterator[Batch]:
+        for batch in self._batches:
+            if isinstance(batch, Path):
+                with np.load(batch, allow_pickle=False) as file:
+                    yield dict(file)
+            else:
+                yield batch
+
+    def close(self) -> None:
+        self._batches.clear()
+        if self._folder is not None:
+            self._folder.cleanup()
+
+
+@dataclass(frozen=True)
+class Judged:
+    """A model under evaluation."""
+
+    name: str
+    kind: str = "probability"  # or "higher" or "lower" for points, or "none" for a model that gives only a label
+    threshold: float | None = None  # in the model's own units
+    threshold_source: str | None = None
+    trained_until: int | None = None
+    hash: str | None = None
+    seconds: float | None = None  # for one row
+    attempted: int = 0
+    failed: int = 0
+    pending: int = 0
+
+    @property
+    def column(self) -> str:
+        return f"score:{self.name}"
+
+    @property
+    def sign(self) -> float:
+        return -1.0 if self.kind == "lower" else 1.0
+
+    @property
+    def cut(self) -> float:
+        """A row is positive when its oriented score is at or above this."""
+        return 0.5 if self.threshold is None else self.sign * self.threshold
+
+
+@dataclass(frozen=True)
+class Grouping:
+    name: str
+    column: str
+    values: Sequence[str | None]
+
+    def order(self, code: int) -> tuple[object, ...]:
+        """Numbers by size, other values by their text, and the missing one last."""
+        value = self.values[code]
+        return (value is None, float(value) if value and re.fullmatch(r"-?\d+(\.\d+)?", value) else math.inf, value)
+
+    def shown(self, code: int) -> str | None:
+        """Without the marks that put bins in order."""
+        value = self.values[code]
+        return value and re.sub("\x01\\d{3}", "", value)
+
+
+@dataclass
+class Rows:
+    """`models` begins with the champion."""
+
+    name: str
+    task: str
+    classes: tuple[str, ...]
+    models: list[Judged]
+    batches: Iterable[Batch]
+    counts: Counts
+    groupings: list[Grouping] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    label_sources: dict[str, int] = field(default_factory=dict)
+    is_growing: bool = False  # a log, which will be looked at again
+
+
+def select(batch: Batch, which: NDArray[Any] | slice) -> Batch:
+    if isinstance(which, np.ndarray) and which.dtype == bool:
+        if which.all():
+            return batch
+        which = np.flatnonzero(which)
+    return {name: column[which] for name, column in batch.items()}
+
+
+@dataclass(frozen=True)
+class Filtered:
+    """Some of the rows of other batches."""
+
+    batches: Iterable[Batch]
+    keep: Callable[[Batch], NDArray[np.bool_]]
+
+    def __iter__(self) -> Iterator[Batch]:
+        return (select(batch, self.keep(batch)) for batch in self.batches)
+
+
+def present(column: NDArray[Any]) -> NDArray[np.bool_]:
+    return np.asarray(column == column)
+
+
+def entity_starts(entities: NDArray[Any]) -> NDArray[np.intp]:
+    return np.flatnonzero(np.concatenate([[True], entities[1:] != entities[:-1]]))[: len(entities)]
+
+
+def weights_of(batch: Batch, models: Iterable[str]) -> Numbers | None:
+    """One over the probability that a row was labelled, and was mirrored to some models."""
+    weights = None
+    for name in ("weight", *(f"weight:{model}" for model in models)):
+        if name in batch:
+            weights = batch[name] if weights is None else weights * batch[name]
+    return weights

@@ -1,0 +1,61 @@
+"""Segments as SQL: a field's values, bins of a number, periods of a time, or several of these crossed."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import duckdb
+
+from shadowserve.config import segment_parts
+from shadowserve.errors import DataError
+from shadowserve.names import as_text
+from shadowserve.store.sql import quoted
+
+PERIODS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "year": "%Y"}
+MOST_VALUES = 1000
+
+
+def _edges(connection: duckdb.DuckDBPyConnection, number: str, cut: str) -> list[float]:
+    if cut.startswith("q"):
+        shares = [part / int(cut[1:]) for part in range(1, int(cut[1:]))] or [0.5]
+        # About a million rows are enough to place the edges, and the same ones are taken every time.
+        step = connection.execute("SELECT 1 + count(*) // 1000000 FROM answers").fetchall()[0][0]
+        query = f"SELECT quantile_disc({number}, ?) FROM answers WHERE isfinite({number}) AND hash(position) % ? = 0"
+        return sorted(set(connection.execute(query, [shares, step]).fetchall()[0][0] or [0.0]))
+    try:
+        return sorted({float(edge) for edge in cut.split(",")})
+    except ValueError:
+        raise DataError(f'Bins are written like age:30,50 or age:q4, not with "{cut}".') from None
+
+
+def _bins(number: str, edges: list[float]) -> str:
+    """A bin includes its lower edge. The number in front of its name only sorts it, and is taken off again."""
+    texts = list(map(as_text, edges))
+    names = [f"< {texts[0]}", *(f"{low} to < {high}" for low, high in pairwise(texts)), f">= {texts[-1]}"]
+    tests = [*(f"{number} < {edge!r}::DOUBLE" for edge in edges), f"NOT isnan({number})"]
+    cases = (
+        f"WHEN {test} THEN {quoted(f'{chr(1)}{index:03d}{name}')}"
+        for index, (test, name) in enumerate(zip(tests, names, strict=True))
+    )
+    return f"CASE {' '.join(cases)} END"
+
+
+def segment_sql(
+    connection: duckdb.DuckDBPyConnection, parts: list[tuple[str, str | None]], column: Callable[[str, str | None], str]
+) -> str:
+    """`column` gives a field's column in the view `answers`, as the cut needs it."""
+    texts = []
+    for field, cut in parts:
+        source = column(field, cut)
+        if cut is None:
+            texts.append(f"CAST({source} AS VARCHAR)")
+        elif cut in PERIODS:
+            texts.append(f"strftime(CAST({source} AS TIMESTAMP), {quoted(PERIODS[cut])})")
+        else:
+            number = f"TRY_CAST({source} AS DOUBLE)"
+            texts.append(_bins(number, _edges(connection, number, cut)))
+    return texts[0] if len(texts) == 1 else " || ' + ' || ".join(f"coalesce({text}, '(missing)')" for text in texts)
+
+
+def parts_of(segment: str, is_field: Callable[[str], bool]) -> list[tuple[str, str | None]]:
+    """A field whose own name has a plus or a colon in it is taken as it is."""
+    return [(segment, None)] if is_field(segment) else segment_parts(segment)

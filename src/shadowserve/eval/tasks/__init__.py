@@ -1,0 +1,14 @@
+"""The kinds of model that can be evaluated. Each is a module and an entry here."""
+
+from collections.abc import Callable
+
+from shadowserve.eval.tasks.base import Task
+from shadowserve.eval.tasks.binary import Binary
+from shadowserve.eval.tasks.multiclass import Multiclass
+from shadowserve.eval.tasks.regression import Regression
+
+TASKS: dict[str, Callable[[tuple[str, ...]], Task]] = {
+    "binary": Binary,
+    "multiclass": Multiclass,
+    "regression": Regression,
+}

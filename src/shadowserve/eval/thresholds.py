@@ -1,0 +1,272 @@
+"""Chooses a threshold for an objective."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shadowserve.errors import DataError
+from shadowserve.eval import certificates, decisions
+from shadowserve.eval.evaluation import labelled_tally
+from shadowserve.eval.results import ThresholdResult
+from shadowserve.eval.rows import Batch, Filtered, Judged, Numbers, Rows, entity_starts, present, select, weights_of
+from shadowserve.eval.tallies import ScoreTally, Tallier
+
+_FLAT = 0.01
+_EARLIER_SHARE = 0.7
+_CELLS = ("tp", "fp", "fn", "tn")
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What one kind of outcome costs: a number, times a row's amount if `field` names one."""
+
+    factor: float
+    field: str | None = None
+
+
+@dataclass(frozen=True)
+class Objective:
+    kind: str  # precision, recall, fpr, rate, volume, f1 or costs
+    target: float = 0.0
+    costs: Mapping[str, Cost] = field(default_factory=dict)
+
+    @property
+    def amounts(self) -> list[str]:
+        return list(dict.fromkeys(cost.field for cost in self.costs.values() if cost.field is not None))
+
+    def __str__(self) -> str:
+        relation = {"precision": ">=", "recall": ">=", "fpr": "<=", "rate": "<="}.get(self.kind)
+        words = {"volume": "the champion's volume", "f1": "the best F1", "costs": "the lowest cost"}
+        return words[self.kind] if relation is None else f"{self.kind} {relation} {self.target:g}"
+
+
+def parse_costs(text: str) -> dict[str, Cost]:
+    """Such as fp=1,fn=5 or fp=20,fn=0.4*amount."""
+    costs = {}
+    for part in text.split(","):
+        cell, _, formula = (piece.strip() for piece in part.partition("="))
+        factor, star, name = formula.partition("*")
+        try:
+            cost = Cost(float(factor), name.strip() if star else None)
+        except ValueError:
+            cost = Cost(1.0, formula)
+        if cell not in _CELLS or cell in costs or cost.field == "" or not math.isfinite(cost.factor):
+            raise DataError(f'--costs is written like fp=1,fn=5 or fp=20,fn=0.4*amount, and "{part}" is not.')
+        costs[cell] = cost
+    return costs
+
+
+def _figures(tally: ScoreTally, cut: float | None) -> dict[str, float | None]:
+    if cut is None:
+        return {}
+    (hits, misses), (positive, negative) = tally.flagged(cut), tally.totals
+    ratios = {
+        "precision": (hits, hits + misses),
+        "recall": (hits, positive),
+        "fpr": (misses, negative),
+        "rate": (hits + misses, positive + negative),
+        "f1": (2 * hits, hits + misses + positive),
+    }
+    return {name: above / below if below else None for name, (above, below) in ratios.items()}
+
+
+def _is_usable(batch: Batch, model: Judged, needs_label: bool = True) -> NDArray[np.bool_]:
+    return present(batch[model.column]) & (present(batch["label"]) if needs_label else True)
+
+
+def _one_per_entity(batch: Batch) -> NDArray[np.bool_]:
+    """An entity's rows are in a random order that does not depend on their labels."""
+    keep = np.full(len(batch["label"]), "entity" not in batch)
+    if "entity" in batch:
+        keep[entity_starts(batch["entity"])] = True
+    return keep
+
+
+def _tally(batches: Iterable[Batch], rows: Rows, model: Judged, weighted: bool) -> ScoreTally:
+    tallier = Tallier(decisions.most_scores(rows))
+    for batch in batches:
+        tallier.add(batch[model.column], batch["label"] == 1, weights_of(batch, [model.name]) if weighted else None)
+    return tallier.finish()
+
+
+def _bias(rows: Rows, model: Judged) -> str | None:
+    """Why the labelled rows are not a fair draw from the traffic, if they are not."""
+    covered = decisions.coverage(rows)
+    if covered.kind != "even":
+        return f"labels depend on the decision: {covered.describe(rows.classes)}"
+    weights = (
+        weights_of(batch, [model.name]) for batch in Filtered(rows.batches, lambda batch: _is_usable(batch, model))
+    )
+    extremes = {float(edge) for one in weights if one is not None and len(one) for edge in (one.min(), one.max())}
+    return "the rows were sampled unevenly" if len(extremes) > 1 else None
+
+
+def _flagged(tally: ScoreTally, kind: str) -> Numbers:
+    return tally.false_positives if kind == "fpr" else tally.true_positives + tally.false_positives
+
+
+def _guarantee(
+    rows: Rows, model: Judged, objective: Objective, result: ThresholdResult
+) -> tuple[float | None, float | None]:
+    kind, target, needs_label = objective.kind, objective.target, objective.kind != "rate"
+    usable = Filtered(rows.batches, lambda batch: _is_usable(batch, model, needs_label))
+    whole = _tally(usable, rows, model, weighted=True) if not needs_label else labelled_tally(rows, model)
+    later = (
+        usable if model.trained_until is None else Filtered(usable, lambda batch: batch["time"] > model.trained_until)
+    )
+    result.rows = sum(len(batch["label"]) for batch in usable)
+    result.rows_before_training = result.rows - sum(len(batch["label"]) for batch in later)
+    fair = _tally(Filtered(later, _one_per_entity), rows, model, weighted=False)
+    size = sum(fair.totals)
+
+    if kind == "precision":
+        naive, certified = (certificates.naive_precision(whole, target), certificates.certified_precision(fair, target))
+        growth = certificates.growth_for_precision(fair, target)
+        result.notes.append("The guarantee holds while the share of positive rows stays as it is.")
+    elif kind == "recall":
+        naive, certified = (certificates.naive_recall(whole, target), certificates.certified_recall(fair, target))
+        growth = certificates.fewest_rows(1 - target) / fair.totals[0] if fair.totals[0] else None
+    else:
+        naive = certificates.naive_ceiling(whole, _flagged(whole, kind), target)
+        certified = certificates.certified_ceiling(fair, _flagged(fair, kind), target)
+        growth = (
+            certificates.fewest_rows(target) / _flagged(fair, kind)[0] if size and _flagged(fair, kind)[0] else None
+        )
+    if size < result.rows - result.rows_before_training:
+        result.notes.append(f"It rests on one row from each of {size:,.0f} entities.")
+
+    if needs_label and (bias := _bias(rows, model)):
+        certified, result.reason = None, f"Cannot certify, because {bias}."
+    elif certified is None and not size:
+        result.reason = (
+            "Cannot certify: no row is later than the model's training data."
+            if result.rows
+            else "There are no labelled rows."
+        )
+    elif certified is None and growth is None:
+        result.reason = f"Cannot certify: no threshold reaches {objective} on enough of these rows."
+    elif certified is None and growth is not None:
+        result.labels_needed = max(math.ceil((growth - 1) * size), 1)
+        result.reason = (
+            f"Cannot certify yet; about {result.labels_needed:,} more {'labels' if needs_label else 'rows'} are needed."
+        )
+    result.certified = certified is not None
+    for figures, cut in ((result.at_threshold, certified), (result.at_naive, naive)):
+        shown = _figures(whole, cut)
+        figures.update(
+            shown if needs_label or not shown else _figures(labelled_tally(rows, model), cut) | {"rate": shown["rate"]}
+        )
+    return certified, naive
+
+
+def _losses(batches: Iterable[Batch], rows: Rows, model: Judged, objective: Objective) -> tuple[Numbers, Numbers]:
+    """Every threshold worth trying, and what is to be minimised at each: the cost per row, or minus F1."""
+    if objective.kind == "f1":
+        tally = _tally(batches, rows, model, weighted=True)
+        return tally.scores, -2 * tally.true_positives / (
+            tally.true_positives + tally.false_positives + tally.totals[0]
+        )
+    tallier, unflagged, total = Tallier(decisions.most_scores(rows)), 0.0, 0.0
+    for batch in batches:
+        weights, is_positive = weights_of(batch, [model.name]), batch["label"] == 1
+        weights = np.ones(len(is_positive)) if weights is None else weights
+        tp, fp, fn, tn = (_cost(batch, objective, cell) for cell in _CELLS)
+        if_flagged, if_not = np.where(is_positive, tp, fp) * weights, np.where(is_positive, fn, tn) * weights
+        if not np.isfinite(if_flagged + if_not).all():
+            raise DataError(
+                f"Some labelled rows have no number in {' or '.join(objective.amounts)}, so their cost is unknown."
+            )
+        tallier.add(batch[model.column], np.ones(len(weights), bool), if_flagged - if_not)
+        unflagged, total = unflagged + float(if_not.sum()), total + float(weights.sum())
+    tally = tallier.finish()
+    if not total:
+        return tally.scores, tally.scores
+    return np.append(tally.scores, math.nextafter(tally.scores[-1], math.inf)), (
+        unflagged + np.append(tally.true_positives, 0)
+    ) / total
+
+
+def _cost(batch: Batch, objective: Objective, cell: str) -> Numbers | float:
+    cost = objective.costs.get(cell, Cost(0.0))
+    return cost.factor if cost.field is None else cost.factor * batch[f"amount:{objective.amounts.index(cost.field)}"]
+
+
+def _optimum(
+    rows: Rows, model: Judged, objective: Objective, result: ThresholdResult
+) -> tuple[float | None, float | None]:
+    """Chosen on the earlier rows and reported on the later, since the best on any rows flatters itself."""
+    usable = Filtered(rows.batches, lambda batch: _is_usable(batch, model))
+    cuts, losses = _losses(usable, rows, model, objective)
+    result.rows = sum(len(batch["label"]) for batch in usable)
+    if not result.rows:
+        result.reason = "There are no labelled rows."
+        return None, None
+    naive = float(cuts[losses.argmin()])
+    flat = model.sign * cuts[losses <= losses.min() + _FLAT * abs(losses.min())]
+    result.flat_region = float(flat.min()), float(flat.max())
+    later = (
+        usable if model.trained_until is None else Filtered(usable, lambda batch: batch["time"] > model.trained_until)
+    )
+    times = np.concatenate([batch["time"] for batch in later])
+    result.rows_before_training = result.rows - len(times)
+    result.at_naive = _outcome(usable, rows, model, objective, naive)
+    border = np.quantile(times, _EARLIER_SHARE, method="lower") if len(times) else 0
+    if decisions.coverage(rows).kind != "even":
+        result.reason = f"No threshold is advised, because {_bias(rows, model)}."
+    elif not (times > border).any():
+        result.reason = (
+            "There are no earlier and later rows, after the model's training data, to choose on and to report on."
+        )
+    else:
+        cuts, losses = _losses(Filtered(later, lambda batch: batch["time"] <= border), rows, model, objective)
+        chosen = float(cuts[losses.argmin()])
+        result.at_threshold = _outcome(
+            Filtered(later, lambda batch: batch["time"] > border), rows, model, objective, chosen
+        )
+        result.notes.append(
+            f"Chosen on the earliest {(times <= border).sum():,} rows; "
+            f"its figures are from the {(times > border).sum():,} after them."
+        )
+        return chosen, naive
+    return None, naive
+
+
+def _outcome(
+    batches: Iterable[Batch], rows: Rows, model: Judged, objective: Objective, cut: float
+) -> dict[str, float | None]:
+    figures = _figures(_tally(batches, rows, model, weighted=True), cut)
+    if objective.kind == "costs":
+        cuts, losses = _losses(batches, rows, model, objective)
+        figures["cost"] = float(losses[min(int(np.searchsorted(cuts, cut)), len(cuts) - 1)])
+    return figures
+
+
+def _volume(rows: Rows, model: Judged, _: Objective, result: ThresholdResult) -> tuple[float | None, float | None]:
+    matched = decisions.at_equal_volume(rows, replace(model, threshold=None))
+    cut = None if matched.threshold is None else matched.cut
+    result.rows = sum(len(select(batch, _is_usable(batch, model, False))["label"]) for batch in rows.batches)
+    result.reason = "No row has a score from both this model and the champion." if cut is None else None
+    result.at_threshold = result.at_naive = _figures(labelled_tally(rows, model), cut)
+    return cut, cut
+
+
+_METHODS: dict[str, Callable[[Rows, Judged, Objective, ThresholdResult], tuple[float | None, float | None]]] = {
+    **dict.fromkeys(("precision", "recall", "fpr", "rate"), _guarantee),
+    **dict.fromkeys(("f1", "costs"), _optimum),
+    "volume": _volume,
+}
+
+
+def choose_threshold(rows: Rows, model: Judged, objective: Objective) -> ThresholdResult:
+    if rows.task != "binary" or model.kind == "none":
+        raise DataError(f"A threshold is for a binary model that gives scores, and {model.name} is not one.")
+    if _METHODS[objective.kind] is _guarantee and not 0 < objective.target < 1:
+        raise DataError(f"--{objective.kind} is a share between 0 and 1, such as 0.9, not {objective.target:g}.")
+    result = ThresholdResult(model.name, str(objective), 0, None, None, None, {}, {})
+    cuts = _METHODS[objective.kind](rows, model, objective, result)
+    result.threshold, result.naive = (None if cut is None else model.sign * cut for cut in cuts)
+    result.notes += rows.warnings
+    return result

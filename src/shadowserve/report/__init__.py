@@ -1,0 +1,1 @@
+"""Views of what was computed elsewhere, for a terminal."""

@@ -1,0 +1,45 @@
+"""DuckDB connections, and literals for its SQL and for Delta Lake's."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from shadowserve import times
+
+if TYPE_CHECKING:
+    import duckdb
+
+_MEMORY = "2GB"  # beyond this, joins and sorts spill to the disk
+
+
+@contextmanager
+def database(spill: Path | None = None) -> Iterator["duckdb.DuckDBPyConnection"]:
+    """A connection that downloads nothing and leaves nothing behind."""
+    import duckdb
+
+    with tempfile.TemporaryDirectory(prefix="spill-", dir=spill) as folder:
+        settings: dict[str, str | bool | int | float | list[str]] = {
+            "autoinstall_known_extensions": False,
+            "memory_limit": _MEMORY,
+            "temp_directory": folder,
+            "preserve_insertion_order": False,
+            "python_enable_replacements": False,
+        }
+        with duckdb.connect(config=settings) as connection:
+            connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            yield connection
+
+
+def quoted(text: str) -> str:
+    """Text as a literal in a predicate."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def among(column: str, texts: Iterable[str]) -> str:
+    return f"{column} IN ({', '.join(map(quoted, texts))})"
+
+
+def moment(microseconds: int) -> str:
+    return quoted(times.to_datetime(microseconds).isoformat())

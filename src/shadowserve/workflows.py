@@ -1,0 +1,108 @@
+"""Jobs that need both the services and the evaluator, which know nothing of each other."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from shadowserve.config import Evaluation
+from shadowserve.errors import ProjectError
+from shadowserve.eval import evaluation
+from shadowserve.eval.logs import LogOptions, log_rows
+from shadowserve.eval.results import Report
+from shadowserve.eval.rows import Rows
+from shadowserve.eval.splits import split_result
+from shadowserve.project import Project
+from shadowserve.services import notices
+from shadowserve.services.shadow.catching_up import catch_up
+from shadowserve.store.catalog import Catalog, EndpointRecord, Role
+
+if TYPE_CHECKING:
+    from shadowserve.services.promotion import Change
+
+
+def endpoint_record(project: Project, endpoint: str) -> EndpointRecord:
+    """An endpoint's task and classes: as recorded when it first served, or else as it would serve now."""
+    project.service_file(endpoint)
+    catalog = Catalog(project.data)
+    if (record := catalog.endpoint(endpoint)) is not None:
+        return record
+    from shadowserve.services.releases import Planner
+
+    return Planner(project, catalog).plan(endpoint).endpoint
+
+
+def _options(project: Project, endpoint: str, settings: Evaluation, since: int | None) -> LogOptions:
+    service = project.service(endpoint)
+    thresholds: dict[str, float | None] = {}
+    for role in (service.champion, *service.split, *service.challengers):
+        thresholds.setdefault(role.model, role.threshold)
+    seconds = {model: notice.seconds for model, notice in notices.scorer(project.data).models.items()}
+    return LogOptions(endpoint_record(project, endpoint), thresholds, settings.labels, since, seconds)
+
+
+@contextmanager
+def endpoint_rows(
+    project: Project, endpoint: str, since: int | None, wait: bool, amounts: Sequence[str], only: Sequence[str]
+) -> Iterator[Rows]:
+    project.service(endpoint)
+    store = catch_up(project, endpoint, score=wait)
+    with log_rows(
+        store, _options(project, endpoint, project.evaluation(endpoint), since), amounts=amounts, only=only
+    ) as rows:
+        yield rows
+
+
+def evaluate_endpoint(
+    project: Project,
+    endpoint: str,
+    since: int | None = None,
+    by: Sequence[str] = (),
+    wait: bool = True,
+    settings: Evaluation | None = None,
+    sweep: Path | None = None,
+) -> Report:
+    project.service(endpoint)
+    settings, store = settings or project.evaluation(endpoint), catch_up(project, endpoint, score=wait)
+    options = _options(project, endpoint, settings, since)
+    with log_rows(store, options, settings.all_segments(by)) as rows:
+        report = evaluation.evaluate(rows, settings.gate)
+        if sweep is not None:
+            evaluation.write_sweeps(rows, rows.models, sweep)
+    report.split = split_result(store, options)
+    return report
+
+
+def promote(
+    project: Project, endpoint: str, model: str, threshold: float | None, reason: str | None, force: bool
+) -> "Change":
+    """The verdict is that of the model as it would serve: at the given threshold, if there is one."""
+    from shadowserve.services import fit, promotion
+
+    loaded, champion = fit.load_bundle(project, model), project.service(endpoint).champion
+    takes_threshold = loaded.task == "binary" and fit.score_kind(loaded) != "none"
+    if threshold is not None:
+        fit.check_threshold(loaded, threshold)
+    settings = Evaluation() if force else project.evaluation(endpoint)
+    options = _options(project, endpoint, settings, None)
+    fit.class_order(loaded, options.endpoint)
+    threshold = options.thresholds.get(model) if threshold is None else threshold
+    if model != champion.model and (not force or (takes_threshold and threshold is None)):
+        store = catch_up(project, endpoint)
+        options = replace(options, thresholds={**options.thresholds, model: threshold})
+        guarded = [rail.by for rail in settings.gate.guardrails if rail.by]
+        with log_rows(store, options, guarded) as rows:
+            report = evaluation.evaluate(rows, settings.gate)
+        threshold, comparison = (
+            report.overall.models[model].threshold if takes_threshold else None,
+            report.overall.comparisons[model],
+        )
+        if comparison.verdict == "reject" and not force:
+            failures = "; ".join(check.text for check in comparison.checks if check.outcome == "fails")
+            raise ProjectError(f"The gate rejects {model}: {failures}. To promote it all the same, add --force.")
+    if takes_threshold and threshold is None:
+        raise ProjectError(
+            f"{model} has not been judged at any threshold. Give one with --threshold, or backfill it first."
+        )
+    return promotion.promote(project, endpoint, Role(model, threshold), reason, force)
