@@ -18,6 +18,7 @@ from shadowserve.names import as_text
 _BATCH_ROWS = 65_536
 _HEAD_BYTES = 1 << 20
 _HEAD_ROWS = 50
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits
 _EXACT_DIGITS = 1e15  # a spreadsheet keeps fifteen
 
 
@@ -41,7 +42,8 @@ def read_separated(path: Path, wanted: Collection[str]) -> Contents:
         head = stream.read(_HEAD_BYTES)
     if len(head) == _HEAD_BYTES and b"\0" not in head:
         head = head[: max(head.rfind(b"\n"), head.rfind(b"\r"))]
-    match = charset_normalizer.from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    readings = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=1)
+    match = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
     if match is None or "\0" in str(match):
         raise DataError(f"{path.name} is not text. Save it as CSV in UTF-8, or as Parquet, JSON Lines or xlsx.")
 
@@ -126,7 +128,7 @@ def read_workbook(path: Path, wanted: Collection[str]) -> Contents:
 
     try:
         with python_calamine.CalamineWorkbook.from_path(path) as book:
-            sheets = [book.get_sheet_by_name(name).to_python() for name in book.sheet_names]
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=False).to_python() for name in book.sheet_names]
     except python_calamine.CalamineError as error:
         raise DataError(f"{path.name} is not a workbook that can be read: {error}") from None
     heads = [[list(map(cell, row)) for row in sheet[:_HEAD_ROWS]] for sheet in sheets]

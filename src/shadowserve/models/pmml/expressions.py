@@ -184,6 +184,8 @@ def _apply(element: Element, scope: Scope, hint: str | None) -> Field:
         raise ModelError(f'the function "{name}" cannot take {len(arguments)} arguments.')
     else:
         result = built_in.compute(*arguments)
+        if name == "/" and treatment == "asMissing":
+            result = replace(result, value=result.value.unless(arguments[1].value.equals(0)))
         if built_in.partial and treatment != "asMissing":
             undefined = result.value.is_missing() & ~_any_missing(arguments)
             result = result.failing(undefined, f'the model\'s function "{name}" is not defined for this row')

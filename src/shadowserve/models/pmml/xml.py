@@ -155,6 +155,7 @@ class Tree(Element):
 Predicate: TypeAlias = bool | Comparison | Element
 _CLASSES = {"CompoundPredicate": Compound, "TreeModel": Tree}
 _WITH_TEXT = frozenset(("Array", "Constant", "Indices", "REAL-Entries", "MatCell"))
+_COMMON_ATTRIBUTES = frozenset("id score defaultChild recordCount field operator value probability name".split())
 _OPAQUE = Element("", {})  # stands for an open element that needs no object
 
 
@@ -185,6 +186,8 @@ class _Builder:
         parent = self._open[-1]
         if ":" in tag:
             tag = column_tag(tag)
+        if not _COMMON_ATTRIBUTES.issuperset(attributes) and tag not in DESCRIPTIVE:
+            self._vendor_attributes(tag, attributes)
         if tag == "Node" and (isinstance(parent, Node | Tree)):
             node = Node(attributes)
             if isinstance(parent, Tree):
@@ -226,16 +229,18 @@ class _Builder:
         is_predicate = tag in ("SimpleSetPredicate", "CompoundPredicate")
         if tag not in UNDERSTOOD or parent is _OPAQUE or (isinstance(parent, Node) and not is_predicate):
             raise UnsupportedError(f"the element {tag} (line {self.parser.CurrentLineNumber}) is not supported.")
+        element = _CLASSES.get(tag, Element)(tag, attributes)
+        if is_predicate:
+            self._attach(parent, element)
+        return self._with_text(element) if tag in _WITH_TEXT else element
+
+    def _vendor_attributes(self, tag: str, attributes: dict[str, str]) -> None:
         for name in [name for name in attributes if name.startswith("x-")]:
             if name[2:] not in VENDOR_ATTRIBUTES:
                 raise UnsupportedError(
                     f"the attribute {name} of {tag} (line {self.parser.CurrentLineNumber}) is not supported."
                 )
             attributes[name[2:]] = attributes.pop(name)
-        element = _CLASSES.get(tag, Element)(tag, attributes)
-        if is_predicate:
-            self._attach(parent, element)
-        return self._with_text(element) if tag in _WITH_TEXT else element
 
     def _with_text(self, element: Element) -> Element:
         self.parser.CharacterDataHandler = self._text.append

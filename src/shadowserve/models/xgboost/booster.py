@@ -29,13 +29,13 @@ def read(content: bytes) -> "Booster":
     if "learner" not in document:
         raise ModelError("it is not an XGBoost model. Save one with save_model(), not dump_model().")
     try:
-        return Booster(document["learner"])
+        return Booster(document["learner"], tuple(document.get("version", ())))
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise ModelError(f"this XGBoost model is damaged ({type(error).__name__}: {error}).") from None
 
 
 class Booster:
-    def __init__(self, learner: Mapping[str, Any]) -> None:
+    def __init__(self, learner: Mapping[str, Any], version: tuple[int, ...]) -> None:
         parameters, objective = learner["learner_model_param"], learner["objective"]["name"]
         if objective not in OBJECTIVES:
             raise ModelError(f'the objective "{objective}" is not supported.')
@@ -71,7 +71,7 @@ class Booster:
 
         names = list(learner.get("feature_names", ()))
         self.named = bool(names)
-        self.features = _features(names or [f"f{index}" for index in range(count)], learner, model)
+        self.features = _features(names or [f"f{index}" for index in range(count)], learner, model, version)
         if len({feature.name for feature in self.features}) != count:
             raise ModelError(f"it has {count} features, but not as many different names.")
         size = "linear" if self._trees is None else f"{len(self._trees.forest.roots)} trees"
@@ -121,7 +121,7 @@ def _used_trees(learner: Mapping[str, Any], model: Mapping[str, Any], groups: in
     return max(min(used, len(model["trees"])), 0)
 
 
-def _features(names: Sequence[str], learner: Mapping[str, Any], model: Mapping[str, Any]) -> list[Input]:
+def _features(names: Sequence[str], learner: Mapping[str, Any], model: Mapping[str, Any], version: tuple[int, ...]) -> list[Input]:
     kinds = learner.get("feature_types") or ["float"] * len(names)
     encodings = model.get("cats", {}).get("enc") or [{"values": ()}] * len(names)
     features = []
@@ -131,17 +131,16 @@ def _features(names: Sequence[str], learner: Mapping[str, Any], model: Mapping[s
         if not len(encoding["values"]):
             features.append(Input(name, "boolean" if kind == "i" else "number"))
         elif "offsets" in encoding:
-            texts = _texts(encoding)
+            texts = _texts(encoding, version)
             features.append(Input(name, "text" if texts else "number", categories=texts))
         else:
             features.append(Input(name, "number", categories=tuple(map(float, encoding["values"]))))
     return features
 
 
-def _texts(encoding: Mapping[str, Any]) -> tuple[str, ...] | None:
-    """XGBoost can cut names that are not ASCII short. Such a feature takes category codes instead."""
+def _texts(encoding: Mapping[str, Any], version: tuple[int, ...]) -> tuple[str, ...] | None:
+    """Before 3.4, XGBoost saved names that are not ASCII cut at the wrong places. Such a feature takes codes."""
     content = np.asarray(encoding["values"], np.int64).astype(np.uint8).tobytes()
-    try:
-        return tuple(content[start:end].decode() for start, end in pairwise(map(int, encoding["offsets"])))
-    except UnicodeDecodeError:
+    if version < (3, 4) and not content.isascii():
         return None
+    return tuple(content[start:end].decode() for start, end in pairwise(map(int, encoding["offsets"])))
