@@ -6,7 +6,9 @@ from hypothesis import HealthCheck, settings
 
 from . import lending
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("seeded")
 
 for name in [name for name in os.environ if name.startswith("SHADOWSERVE_") and name != "SHADOWSERVE_REFERENCE"]:

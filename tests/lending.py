@@ -96,7 +96,9 @@ def build(project):
     common = {"project": project, "trained_until": "2020-01-01", "announce": str}
     plain = XGBClassifier(n_estimators=20, max_depth=3).fit(rows[INPUTS], defaults)
     shadowserve.pack(plain, name="plain", sample=rows[INPUTS], positive=1, **common)
-    steps = ColumnTransformer([("n", StandardScaler(), INPUTS), ("c", OneHotEncoder(handle_unknown="ignore"), ["region"])])
+    steps = ColumnTransformer(
+        [("n", StandardScaler(), INPUTS), ("c", OneHotEncoder(handle_unknown="ignore"), ["region"])]
+    )
     piped = make_pipeline(steps, XGBClassifier(n_estimators=20, max_depth=3)).fit(rows, defaults)
     shadowserve.pack(piped, name="piped", sample=rows, positive=1, **common)
     grades = XGBClassifier(n_estimators=5, max_depth=2).fit(rows[INPUTS], np.digitize(rows["age"], [35, 55]))

@@ -75,13 +75,15 @@ def free_port():
 class Gateway:
     """`shadowserve serve`, or another command that takes --port, in a project."""
 
-    def __init__(self, project, *options, env=None, command=("shadowserve", "serve"), port=None, verify=None, **popen):
+    def __init__(self, project, *options, env=None, command=("shadowserve", "serve"), port=None, verify=None):
         self.project, self.port = project, port or free_port()
         self.url = f"{'https' if verify else 'http'}://127.0.0.1:{self.port}"
         self.log = project / f"gateway-{self.port}.log"
         with self.log.open("ab") as log:
             arguments = [sys.executable, "-m", *command, f"--port={self.port}", *map(str, options)]
-            self.process = subprocess.Popen(arguments, cwd=project, stdout=log, stderr=log, env=os.environ | (env or {}), **popen)
+            self.process = subprocess.Popen(
+                arguments, cwd=project, stdout=log, stderr=log, env=os.environ | (env or {}), start_new_session=True
+            )
         self.client = httpx.Client(base_url=self.url, timeout=60, trust_env=False, verify=verify or False)
         try:
             eventually(self._is_up, 120)
@@ -165,7 +167,9 @@ class Load:
         self.answers, self.statuses, self.broken = {}, [], 0
         self._stopping = threading.Event()
         route = f"{url}/v1/endpoints/{endpoint}/predict"
-        self._threads = [threading.Thread(target=self._call, args=(route, rows, most // callers)) for _ in range(callers)]
+        self._threads = [
+            threading.Thread(target=self._call, args=(route, rows, most // callers)) for _ in range(callers)
+        ]
 
     def _call(self, route, rows, most):
         with httpx.Client(timeout=30, trust_env=False, verify=False) as client:

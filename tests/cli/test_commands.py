@@ -24,7 +24,9 @@ def test_init_makes_a_project_whose_script_rebuilds_the_example(tmp_path):
     assert "already has" in run("init", "mine", cwd=tmp_path, status=2).stderr
     subprocess.run([sys.executable, "models/train.py"], cwd=tmp_path / "mine", check=True, capture_output=True)
     for name in ("scorecard", "boosted", "network"):
-        shipped, rebuilt = (run_json("inspect", f"{name}:{version}", "--project=mine", cwd=tmp_path) for version in (1, 2))
+        shipped, rebuilt = (
+            run_json("inspect", f"{name}:{version}", "--project=mine", cwd=tmp_path) for version in (1, 2)
+        )
         assert rebuilt["verified"]
         assert rebuilt["inputs"] == shipped["inputs"]
     run("init", "--empty", "bare", cwd=tmp_path)
@@ -52,9 +54,16 @@ def test_a_table_with_a_separate_untidy_label_file_gives_the_same_result(tmp_pat
     labels = scores[["id"]].assign(y=scores["y"].map({0: "No", 1: " yes"})).sample(frac=1, random_state=0)
     extra = pd.DataFrame({"id": ["a", "a", "00000", "b"], "y": ["yes", "no", labels.loc[0, "y"], "no"]})
     pd.concat([labels, extra]).to_csv(tmp_path / "labels.csv", index=False, sep=";")
-    pd.concat([scores, scores[:5].assign(new=0), scores[:1].assign(id="a")]).drop(columns="y").to_parquet(tmp_path / "scores.parquet")
-    apart = run_json("evaluate", "scores.parquet", *columns, "--labels=labels.csv", "--id=id", "--positive=yes", cwd=tmp_path)
-    assert apart["rows"].items() >= {"logged": 3006, "repeated": 5, "conflicting": 1, "unlabelled": 1, "evaluated": 3000}.items()
+    pd.concat([scores, scores[:5].assign(new=0), scores[:1].assign(id="a")]).drop(columns="y").to_parquet(
+        tmp_path / "scores.parquet"
+    )
+    apart = run_json(
+        "evaluate", "scores.parquet", *columns, "--labels=labels.csv", "--id=id", "--positive=yes", cwd=tmp_path
+    )
+    assert (
+        apart["rows"].items()
+        >= {"logged": 3006, "repeated": 5, "conflicting": 1, "unlabelled": 1, "evaluated": 3000}.items()
+    )
     assert apart["comparisons"]["new"]["roc_auc"] == pytest.approx(together["comparisons"]["new"]["roc_auc"])
 
 
@@ -66,10 +75,15 @@ def test_check_turns_the_verdict_into_an_exit_status_and_text_stays_text(tmp_pat
     run(*table, "--score=new", "--score=old", cwd=tmp_path, status=1)
     (tmp_path / "gate.yaml").write_text("gate: {min_rows: 5000}")
     run(*table, "--score=old", "--score=new", "--gate=gate.yaml", cwd=tmp_path, status=3)
-    chosen = json.loads(run("threshold", "scores.csv", "--label=y", "--score=new", "--precision=0.9999", "--json", cwd=tmp_path).stdout)
+    chosen = json.loads(
+        run("threshold", "scores.csv", "--label=y", "--score=new", "--precision=0.9999", "--json", cwd=tmp_path).stdout
+    )
     assert chosen.keys() >= {"model", "threshold", "naive", "reason", "at_threshold", "at_naive"}
     assert chosen["threshold"] is None
-    assert "95% confidence" in run("threshold", "scores.csv", "--label=y", "--score=new", "--precision=0.8", cwd=tmp_path).stdout
+    assert (
+        "95% confidence"
+        in run("threshold", "scores.csv", "--label=y", "--score=new", "--precision=0.8", cwd=tmp_path).stdout
+    )
 
 
 @pytest.mark.usefixtures("scores")

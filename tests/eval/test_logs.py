@@ -20,7 +20,9 @@ def logged(project, service=SERVICE, moments=None, keep=None, **columns):
     rows, labels = applicants(3000, seed=9)
     with Log(project, "loans") as log:
         log.write(list(map(str, range(3000))), as_requests(rows.assign(**columns)), moments)
-    pd.DataFrame({"label": labels}).loc[slice(None) if keep is None else keep(labels)].to_csv(project / "labels.csv", index_label="id")
+    pd.DataFrame({"label": labels}).loc[slice(None) if keep is None else keep(labels)].to_csv(
+        project / "labels.csv", index_label="id"
+    )
     run("labels", "loans", "labels.csv", cwd=project)
     return labels
 
@@ -32,14 +34,18 @@ def test_a_log_gives_what_its_export_gives(project):
     options = ["--label=label", "--score=score:logistic:1", "--score=score:piped:1", "--entity=customer", "--by=region"]
     same = run_json("evaluate", "log.parquet", *options, cwd=project)
     assert found["comparisons"]["piped:1"]["roc_auc"] == pytest.approx(same["comparisons"]["score:piped:1"]["roc_auc"])
-    assert [(one["value"], one["rows"]) for one in found["segments"]] == [(one["value"], one["rows"]) for one in same["segments"]]
+    assert [(one["value"], one["rows"]) for one in found["segments"]] == [
+        (one["value"], one["rows"]) for one in same["segments"]
+    ]
     assert found["comparisons"]["piped:1"]["verdict"] == "promote"
 
     flagged = {name: model["confusion"]["tp"] + model["confusion"]["fp"] for name, model in found["models"].items()}
     assert flagged["piped:1"] == pytest.approx(flagged["logistic:1"], abs=30)
     points, sampled = found["models"]["points:1"], table.dropna(subset="score:points:1")
     assert (points["rows"], flagged["points:1"]) == (len(sampled), (sampled["score:points:1"] <= 620).sum())
-    assert points["metrics"]["roc_auc"]["value"] == pytest.approx(metrics.roc_auc_score(sampled["label"], -sampled["score:points:1"]))
+    assert points["metrics"]["roc_auc"]["value"] == pytest.approx(
+        metrics.roc_auc_score(sampled["label"], -sampled["score:points:1"])
+    )
     assert points["metrics"]["log_loss"]["value"] is None
     sweep = pd.read_csv(project / "sweep.csv")
     assert (sweep["model"] == "piped:1").sum() == table["score:piped:1"].nunique()
@@ -63,7 +69,13 @@ def test_late_labels_are_waited_for_and_every_row_is_accounted_for(project):
     labels = logged(project, moments=[times.now() - 40 * DAY] * 2000 + [None] * 1000, keep=lambda labels: labels == 1)
     write_service(project, "loans", "labels: {maturity: 30d, silence: negative}\nsegments: [time:year]", "eval")
     found = run_json("evaluate", "loans", cwd=project)
-    expected = {"logged": 3000, "immature": 1000, "evaluated": 2000, "labelled": labels.sum(), "assumed_negative": (labels[:2000] == 0).sum()}
+    expected = {
+        "logged": 3000,
+        "immature": 1000,
+        "evaluated": 2000,
+        "labelled": labels.sum(),
+        "assumed_negative": (labels[:2000] == 0).sum(),
+    }
     assert found["rows"].items() >= expected.items()
     assert found["models"]["logistic:1"]["metrics"]["positive_rate"]["value"] == pytest.approx(labels[:2000].mean())
     assert found["label_sources"] == {"labels.csv": labels.sum()}
@@ -72,7 +84,9 @@ def test_late_labels_are_waited_for_and_every_row_is_accounted_for(project):
 def test_labels_that_were_sampled_with_known_chances_are_weighted(project):
     labels = logged(project, keep=lambda labels: labels < 0)
     chance = np.where(labels == 1, 1.0, 0.25)
-    kept = pd.DataFrame({"label": labels, "selection_probability": chance})[np.random.default_rng(0).random(3000) < chance]
+    kept = pd.DataFrame({"label": labels, "selection_probability": chance})[
+        np.random.default_rng(0).random(3000) < chance
+    ]
     kept.to_csv(project / "labels.csv", index_label="id")
     run("labels", "loans", "labels.csv", cwd=project)
     rate = run_json("evaluate", "loans", cwd=project)["models"]["logistic:1"]["metrics"]["positive_rate"]

@@ -31,7 +31,10 @@ def oracle(y, scores, weights):
     if len(set(y)) == 1:
         return figures | dict.fromkeys(["roc_auc", "average_precision", "ks"], np.nan)
     fpr, recall, _ = metrics.roc_curve(y, scores, **options)
-    ranked = {"roc_auc": metrics.roc_auc_score(y, scores, **options), "average_precision": metrics.average_precision_score(y, scores, **options)}
+    ranked = {
+        "roc_auc": metrics.roc_auc_score(y, scores, **options),
+        "average_precision": metrics.average_precision_score(y, scores, **options),
+    }
     return figures | ranked | {"ks": np.abs(recall - fpr).max()}
 
 
@@ -59,15 +62,21 @@ def test_binary_figures_are_scikit_learns(lines, weighted):
 
 
 @settings(max_examples=30)
-@given(st.lists(st.tuples(st.sampled_from("abcd"), st.sampled_from("abce"), st.floats(0.1, 9)), min_size=1, max_size=40))
+@given(
+    st.lists(st.tuples(st.sampled_from("abcd"), st.sampled_from("abce"), st.floats(0.1, 9)), min_size=1, max_size=40)
+)
 def test_multiclass_figures_are_scikit_learns(lines):
     y, guesses, weights = map(list, zip(*lines, strict=True))
     found = report({"y": y, "old": guesses, "w": weights}, task="multiclass", weight="w")["models"]["old"]
     with warnings.catch_warnings(action="ignore"):
         assert found["confusion"]["matrix"] == metrics.confusion_matrix(y, guesses).tolist()
     for average in ("macro", "weighted"):
-        expected = metrics.precision_recall_fscore_support(y, guesses, average=average, sample_weight=weights, zero_division=0)
-        assert [found["metrics"][f"{average}_{name}"]["value"] for name in ("precision", "recall", "f1")] == pytest.approx(expected[:3], abs=1e-9)
+        expected = metrics.precision_recall_fscore_support(
+            y, guesses, average=average, sample_weight=weights, zero_division=0
+        )
+        assert [
+            found["metrics"][f"{average}_{name}"]["value"] for name in ("precision", "recall", "f1")
+        ] == pytest.approx(expected[:3], abs=1e-9)
 
 
 @settings(max_examples=10)
@@ -75,7 +84,11 @@ def test_multiclass_figures_are_scikit_learns(lines):
 def test_regression_figures_are_scikit_learns(seed, offset):
     y, guesses, weights = np.random.default_rng(seed).gamma(2, size=(3, 50)) + np.array([[offset], [offset], [0]])
     found = report({"y": y, "old": guesses, "w": weights}, task="regression", weight="w")["models"]["old"]["metrics"]
-    for name, function in (("mae", metrics.mean_absolute_error), ("rmse", metrics.root_mean_squared_error), ("r2", metrics.r2_score)):
+    for name, function in (
+        ("mae", metrics.mean_absolute_error),
+        ("rmse", metrics.root_mean_squared_error),
+        ("r2", metrics.r2_score),
+    ):
         assert found[name]["value"] == pytest.approx(function(y, guesses, sample_weight=weights), abs=1e-9)
 
 
@@ -89,7 +102,11 @@ def test_each_standard_error_is_that_of_the_figures_own_gradient(task):
 
     def figures(weights):
         found = report(columns | {"w": weights}, task=task, weight="w", entity="e")
-        return {(kind, name): source[name] for kind, source in enumerate([found["models"]["new"]["metrics"], found["comparisons"]["new"]]) for name in found["models"]["new"]["metrics"]}
+        return {
+            (kind, name): source[name]
+            for kind, source in enumerate([found["models"]["new"]["metrics"], found["comparisons"]["new"]])
+            for name in found["models"]["new"]["metrics"]
+        }
 
     base, step = figures(columns["w"]), 1e-6
     nudged = [figures(columns["w"] * (1 + step * (columns["e"] == entity))) for entity in range(12)]
@@ -102,7 +119,11 @@ def test_each_standard_error_is_that_of_the_figures_own_gradient(task):
     ("y", "scores", "expected"),
     [
         ([0] * 99 + [1], [0] * 100, {"accuracy": 0.99, "recall": 0, "precision": None}),
-        ([1] * 10 + [0] * 3 + [1] * 8 + [0] * 45, [1] * 13 + [0] * 53, {"precision": 0.769231, "recall": 0.555556, "f1": 0.645161}),
+        (
+            [1] * 10 + [0] * 3 + [1] * 8 + [0] * 45,
+            [1] * 13 + [0] * 53,
+            {"precision": 0.769231, "recall": 0.555556, "f1": 0.645161},
+        ),
         ([0, 1] * 5, np.linspace(1, 0.1, 10), {"roc_auc": 0.4, "average_precision": 0.5}),
         ([0, 1], [0.5, 0.5], {"roc_auc": 0.5}),
     ],
@@ -113,7 +134,13 @@ def test_worked_values(y, scores, expected):
 
 
 def test_worked_animals():
-    pairs = [("cat", "cat")] * 10 + [("dog", "cat")] * 3 + [("cat", "pig")] * 8 + [("dog", "dog")] * 35 + [("pig", "dog")] * 10
+    pairs = (
+        [("cat", "cat")] * 10
+        + [("dog", "cat")] * 3
+        + [("cat", "pig")] * 8
+        + [("dog", "dog")] * 35
+        + [("pig", "dog")] * 10
+    )
     found = report(dict(zip(("y", "old"), zip(*pairs, strict=True), strict=True)), task="multiclass")["models"]["old"]
     assert found["metrics"]["accuracy"]["value"] == pytest.approx(0.681818, abs=1e-6)
     assert found["per_class"]["cat"]["f1"]["value"] == pytest.approx(0.645161, abs=1e-6)
@@ -122,19 +149,38 @@ def test_worked_animals():
 def published(case, given_input):
     numbers = list(map(int, re.findall(r"\b\d+\b", given_input)))
     if case in ("wilson", "clopper_pearson"):
-        low, high = intervals.wilson(numbers[0] / numbers[1], numbers[1]) if case == "wilson" else intervals.clopper_pearson(*numbers)
+        low, high = (
+            intervals.wilson(numbers[0] / numbers[1], numbers[1])
+            if case == "wilson"
+            else intervals.clopper_pearson(*numbers)
+        )
         return {"ci_low": low, "ci_high": high}
     if case in ("mcnemar", "tango"):
         new, old = (np.repeat(pattern, numbers) for pattern in ([1, 1, 0, 0], [1, 0, 1, 0]))
         found = report({"y": np.ones(len(new), int), "old": old, "new": new})["comparisons"]["new"]
         test = intervals.mcnemar(found["only_challenger_right"], found["only_champion_right"])
-        return vars(test) | {"chi2_uncorrected": test.chi_square, "p_mid": found["accuracy"]["p"], "ci_low": found["accuracy"]["low"], "ci_high": found["accuracy"]["high"]}
+        return vars(test) | {
+            "chi2_uncorrected": test.chi_square,
+            "p_mid": found["accuracy"]["p"],
+            "ci_low": found["accuracy"]["low"],
+            "ci_high": found["accuracy"]["high"],
+        }
     with reference("data", "aSAH.csv").open() as file:
         patients = list(csv.DictReader(file))
     markers = dict(zip(("new", "old"), (given_input.split()[1].split("-") * 2)[:2], strict=True))
-    found = report({"y": [one["outcome"] for one in patients]} | {key: [float(one[name]) for one in patients] for key, name in markers.items()}, positive="Poor")
+    found = report(
+        {"y": [one["outcome"] for one in patients]}
+        | {key: [float(one[name]) for one in patients] for key, name in markers.items()},
+        positive="Poor",
+    )
     gap = found["comparisons"]["new"]["roc_auc"]
-    return {"auc": found["models"]["new"]["metrics"]["roc_auc"]["value"], "z": gap["value"] / (gap.get("standard_error") or 1), "p": gap["p"], "ci_low": gap["low"], "ci_high": gap["high"]}
+    return {
+        "auc": found["models"]["new"]["metrics"]["roc_auc"]["value"],
+        "z": gap["value"] / (gap.get("standard_error") or 1),
+        "p": gap["p"],
+        "ci_low": gap["low"],
+        "ci_high": gap["high"],
+    }
 
 
 def test_published_values_are_reproduced():
@@ -148,12 +194,25 @@ def test_many_batches_and_binned_scores_stay_within_the_stated_bound(monkeypatch
     columns = traffic(300_000)
     columns["old"] -= 0.5
     exact = report(columns)["models"]["old"]
-    assert exact["metrics"]["roc_auc"]["value"] == pytest.approx(metrics.roc_auc_score(columns["y"], columns["old"]), abs=1e-12)
-    assert exact["metrics"]["ks"]["value"] == pytest.approx(stats.ks_2samp(*(columns["old"][columns["y"] == side] for side in (0, 1))).statistic)
+    assert exact["metrics"]["roc_auc"]["value"] == pytest.approx(
+        metrics.roc_auc_score(columns["y"], columns["old"]), abs=1e-12
+    )
+    assert exact["metrics"]["ks"]["value"] == pytest.approx(
+        stats.ks_2samp(*(columns["old"][columns["y"] == side] for side in (0, 1))).statistic
+    )
     monkeypatch.setattr(engine, "EXACT_SCORES", 10)
     monkeypatch.setattr(engine, "BINNED_SCORES", 3000)
     binned = report(columns)["models"]["old"]
     assert binned["confusion"] == exact["confusion"]
-    assert 0 < abs(binned["metrics"]["roc_auc"]["value"] - exact["metrics"]["roc_auc"]["value"]) <= binned["binned"]["roc_auc_error_bound"] < 0.01
-    assert binned["metrics"]["roc_auc"]["standard_error"] == pytest.approx(exact["metrics"]["roc_auc"]["standard_error"], rel=1e-3)
-    assert binned["sweep"]["tp"][::97] == [((columns["old"] >= cut) & (columns["y"] == 1)).sum() for cut in binned["sweep"]["threshold"][::97]]
+    assert (
+        0
+        < abs(binned["metrics"]["roc_auc"]["value"] - exact["metrics"]["roc_auc"]["value"])
+        <= binned["binned"]["roc_auc_error_bound"]
+        < 0.01
+    )
+    assert binned["metrics"]["roc_auc"]["standard_error"] == pytest.approx(
+        exact["metrics"]["roc_auc"]["standard_error"], rel=1e-3
+    )
+    assert binned["sweep"]["tp"][::97] == [
+        ((columns["old"] >= cut) & (columns["y"] == 1)).sum() for cut in binned["sweep"]["threshold"][::97]
+    ]

@@ -22,7 +22,12 @@ def comparison(columns, gate=None, **options):
         (traffic(500, new=9), {}, "wait", "labelled rows 500 < min_rows 1,000"),
         (traffic(5000), {"min_per_class": 4000}, "wait", "rarer class"),
         (traffic(5000), {"guardrails": [{"metric": "recall", "min": 0.99}]}, "reject", "< 0.99, with the bound"),
-        (traffic(5000), {"guardrails": [{"metric": "flagged_rate", "max": 0.9}, {"metric": "brier", "max_loss": 0}]}, "promote", "loss in brier -"),
+        (
+            traffic(5000),
+            {"guardrails": [{"metric": "flagged_rate", "max": 0.9}, {"metric": "brier", "max_loss": 0}]},
+            "promote",
+            "loss in brier -",
+        ),
         (traffic(5000), {"max_latency_ms": 1}, "wait", "not been measured"),
     ],
 )
@@ -37,7 +42,9 @@ def test_wait_estimates_the_labels_still_needed():
     early = comparison({name: column[:2000] for name, column in whole.items()})
     gain = early["roc_auc"]
     assert early["verdict"] == "wait"
-    assert early["labels_needed"] + 2000 == pytest.approx(2000 * (1.96 * gain["standard_error"] / gain["value"]) ** 2, rel=0.03)
+    assert early["labels_needed"] + 2000 == pytest.approx(
+        2000 * (1.96 * gain["standard_error"] / gain["value"]) ** 2, rel=0.03
+    )
 
 
 def test_each_model_has_its_own_rows_and_failures_bar_promotion():
@@ -65,7 +72,11 @@ def test_segments_find_where_the_challenger_is_really_worse():
 
 
 def test_segments_cross_fields_and_cut_numbers_and_times():
-    columns = traffic(400) | {"age": np.arange(400) % 100, "it's": ["a", "b"] * 200, "day": ["2026-01-31", "2026-02-01"] * 200}
+    columns = traffic(400) | {
+        "age": np.arange(400) % 100,
+        "it's": ["a", "b"] * 200,
+        "day": ["2026-01-31", "2026-02-01"] * 200,
+    }
     found = report(columns, by=["age:5,30", "AGE:q4", "it's+day:month"])["segments"]
     assert [(one["value"], one["rows"]) for one in found if one["field"] != "AGE:q4"] == [
         ("< 5", 20),
@@ -96,7 +107,11 @@ def test_labels_for_approved_rows_only_give_bounds_and_no_biased_number():
     truth = comparison(columns)["accuracy"]["value"]
     found = report(columns | {"y": np.where(columns["old"] < 0.5, columns["y"], np.nan)})
     partial = found["comparisons"]["new"]
-    assert (partial["verdict"], partial["roc_auc"]["value"], found["models"]["old"]["metrics"]["recall"]["value"]) == ("wait", None, None)
+    assert (partial["verdict"], partial["roc_auc"]["value"], found["models"]["old"]["metrics"]["recall"]["value"]) == (
+        "wait",
+        None,
+        None,
+    )
     assert partial["bounds"]["low"] < truth < partial["bounds"]["high"]
     assert partial["bounds"]["unknown_share"] == np.mean((columns["old"] >= 0.5) & (columns["new"] < 0.5))
     known, unknown, level = (partial["bounds"][key] for key in ("known_gain", "unknown_share", "break_even"))

@@ -55,10 +55,13 @@ def test_other_formats_give_the_clean_result(tmp_path):
     book.active["B6"].data_type = "s"
     book.create_sheet("Notes").append(["nothing here"])
     book.save(tmp_path / "t.xlsx")
-    pyarrow.parquet.write_table(pa.table(list(zip(*ROWS, strict=True)), ["id", "city", "amount"]), tmp_path / "t.parquet")
+    pyarrow.parquet.write_table(
+        pa.table(list(zip(*ROWS, strict=True)), ["id", "city", "amount"]), tmp_path / "t.parquet"
+    )
     (tmp_path / "t.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
     (tmp_path / "t.jsonl").write_text(
-        '{"id":"00123","city":"Köln","amount":1234.5}\n\n{"id":"NA","city":"a b","amount":NaN}\n{"city":"=x","id":9007199254740993,"amount":-0.25}'
+        '{"id":"00123","city":"Köln","amount":1234.5}\n\n{"id":"NA","city":"a '
+        'b","amount":NaN}\n{"city":"=x","id":9007199254740993,"amount":-0.25}'
     )
     for path in tmp_path.iterdir():
         assert read(path) == ROWS, path.name
@@ -95,12 +98,20 @@ def test_what_is_ambiguous_or_broken_is_named(tmp_path, text, message):
     ],
 )
 def test_dates_are_read_however_they_are_spelled(texts):
-    assert read_times(pa.array(texts), "t", None).to_pylist() == [datetime.datetime(2026, 3, day, tzinfo=datetime.UTC) for day in (1, 22)]
+    assert read_times(pa.array(texts), "t", None).to_pylist() == [
+        datetime.datetime(2026, 3, day, tzinfo=datetime.UTC) for day in (1, 22)
+    ]
 
 
 @pytest.mark.parametrize(
     ("texts", "message"),
-    [(["01/03/2026"], "--dates"), (["13/01/2026", "01/13/2026"], "mixes"), (["46082"], "not a date"), (["March"], "not a date"), (["1 Mar 2026 10:00 CST"], "not a date")],
+    [
+        (["01/03/2026"], "--dates"),
+        (["13/01/2026", "01/13/2026"], "mixes"),
+        (["46082"], "not a date"),
+        (["March"], "not a date"),
+        (["1 Mar 2026 10:00 CST"], "not a date"),
+    ],
 )
 def test_a_date_is_never_guessed(texts, message):
     with pytest.raises(DataError, match=message):

@@ -14,7 +14,9 @@ def document(fields, model, classes=None, transformations="", treatments=None):
     values = "".join(f'<Value value="{name}"/>' for name in classes or ())
     kind = 'optype="categorical" dataType="string"' if classes else 'optype="continuous" dataType="double"'
     schema = f'<MiningSchema><MiningField name="y" usageType="target"/>{schema}</MiningSchema>'
-    inner = f"<MiningSchema>{''.join(f'<MiningField name={chr(34)}{name}{chr(34)}/>' for name in fields)}</MiningSchema>"
+    inner = (
+        f"<MiningSchema>{''.join(f'<MiningField name={chr(34)}{name}{chr(34)}/>' for name in fields)}</MiningSchema>"
+    )
     return f"""<?xml version="1.0" encoding="UTF-8"?>
 <PMML xmlns="http://www.dmg.org/PMML-4_4" version="4.4"><Header/>
 <DataDictionary>{dictionary}<DataField name="y" {kind}>{values}</DataField></DataDictionary>
@@ -26,7 +28,9 @@ def computing(fields, expression, functions="", treatments=None):
     """A model whose prediction is an expression."""
     model = """<RegressionModel functionName="regression">{schema}<RegressionTable intercept="0">
     <NumericPredictor name="result" coefficient="1"/></RegressionTable></RegressionModel>"""
-    derived = f'{functions}<DerivedField name="result" optype="continuous" dataType="double">{expression}</DerivedField>'
+    derived = (
+        f'{functions}<DerivedField name="result" optype="continuous" dataType="double">{expression}</DerivedField>'
+    )
     return document(fields, model, transformations=derived, treatments=treatments)
 
 
@@ -46,7 +50,9 @@ def apply(function, *arguments, **attributes):
 
 
 def compare(field, operator, value=None):
-    return f'<SimplePredicate field="{field}" operator="{operator}"' + ("/>" if value is None else f' value="{value}"/>')
+    return f'<SimplePredicate field="{field}" operator="{operator}"' + (
+        "/>" if value is None else f' value="{value}"/>'
+    )
 
 
 def load_text(folder, text):

@@ -10,7 +10,8 @@ from .pmml_text import document
 
 def _ensemble(function, method, trees, settings="", schema="{schema}", output=""):
     segments = "\n".join(
-        f'<Segment><True/><TreeModel functionName="{function}" missingValueStrategy="defaultChild" {settings}>{{inner}}{nodes}</TreeModel></Segment>'
+        f'<Segment><True/><TreeModel functionName="{function}" missingValueStrategy="defaultChild" {settings}>'
+        f"{{inner}}{nodes}</TreeModel></Segment>"
         for nodes in trees
     )
     return f'<MiningModel functionName="{function}" {settings}>{schema}{output}<Segmentation multipleModelMethod="{method}">{segments}</Segmentation></MiningModel>'
@@ -22,18 +23,25 @@ def _nodes(at, predicate, describe, operators):
     if len(found) == 2:
         return f'<Node id="{at}" {found[0]}>{predicate}{found[1]}</Node>\n'
     feature, threshold, left, right, default = found
-    tests = [f'<SimplePredicate field="f{feature}" operator="{operator}" value="{threshold!r}"/>'.replace("inf", "INF") for operator in operators]
+    tests = [
+        f'<SimplePredicate field="f{feature}" operator="{operator}" value="{threshold!r}"/>'.replace("inf", "INF")
+        for operator in operators
+    ]
     children = _nodes(left, tests[0], describe, operators) + _nodes(right, tests[1], describe, operators)
     return f'<Node id="{at}" defaultChild="{default}">{predicate}\n{children}</Node>\n'
 
 
 def forest_document(forest):
     """A scikit-learn random forest. Its trees compare a float32 value with a float64 threshold."""
+
     def write(tree):
         def describe(at):
             left, right = tree.children_left[at], tree.children_right[at]
             if left < 0:
-                shares = (f'<ScoreDistribution value="{name}" recordCount="{share}"/>' for name, share in enumerate(tree.value[at, 0]))
+                shares = (
+                    f'<ScoreDistribution value="{name}" recordCount="{share}"/>'
+                    for name, share in enumerate(tree.value[at, 0])
+                )
                 return f'score="{tree.value[at, 0].argmax()}"', "".join(shares)
             below = np.float32(tree.threshold[at])
             below = np.nextafter(below, np.float32(-np.inf)) if float(below) > tree.threshold[at] else below
@@ -42,7 +50,9 @@ def forest_document(forest):
         return _nodes(0, "<True/>", describe, ("lessOrEqual", "greaterThan"))
 
     model = _ensemble("classification", "average", [write(one.tree_) for one in forest.estimators_])
-    return document({f"f{index}": "float" for index in range(forest.n_features_in_)}, model, list(map(str, forest.classes_)))
+    return document(
+        {f"f{index}": "float" for index in range(forest.n_features_in_)}, model, list(map(str, forest.classes_))
+    )
 
 
 def booster_document(booster):
@@ -52,7 +62,11 @@ def booster_document(booster):
     def write(tree):
         def describe(at):
             left, right, number = tree["left_children"][at], tree["right_children"][at], tree["split_conditions"][at]
-            return (f'score="{number}"', "") if left < 0 else (tree["split_indices"][at], number, left, right, left if tree["default_left"][at] else right)
+            return (
+                (f'score="{number}"', "")
+                if left < 0
+                else (tree["split_indices"][at], number, left, right, left if tree["default_left"][at] else right)
+            )
 
         return _nodes(0, "<True/>", describe, ("lessThan", "greaterOrEqual"))
 

@@ -40,7 +40,11 @@ def pack(folder, **options):
 
 @pytest.mark.parametrize(
     ("scale", "expected"),
-    [("minmax", [0.25, 0.375 / 2.5, 0]), ("standard", [-2000 / 21000, 0, 0]), ("robust", [0, (0.375 - 0.3) / (0.7 - 0.1), 0])],
+    [
+        ("minmax", [0.25, 0.375 / 2.5, 0]),
+        ("standard", [-2000 / 21000, 0, 0]),
+        ("robust", [0, (0.375 - 0.3) / (0.7 - 0.1), 0]),
+    ],
 )
 def test_statistics_fill_and_then_scale_in_exactly_their_form(files, scale, expected):
     model = pack(files, scale=scale)
@@ -56,7 +60,9 @@ def test_a_platforms_table_is_matched_by_name(files):
 def test_only_some_inputs_can_be_scaled_and_steps_can_be_given_in_full(files):
     row = {"income": 50000, "dti": 2, "version": 3}
     assert pack(files, only=["income"]).transform(row).tolist() == [[0.25, 2, 3]]
-    (files / "steps.yaml").write_text("steps:\n- {step: divide, column: income, value: 1e5}\n- {step: clip, column: dti, high: 1}\n")
+    (files / "steps.yaml").write_text(
+        "steps:\n- {step: divide, column: income, value: 1e5}\n- {step: clip, column: dti, high: 1}\n"
+    )
     model = pack(files, stats=None, scale=None, fill=None, preprocess=files / "steps.yaml")
     assert shadowserve.load(model).transform(row).tolist() == [[0.5, 1, 3]]
 
@@ -86,7 +92,12 @@ def test_a_golden_mismatch_shows_rows_and_the_likely_cause_and_packs_nothing(fil
 def test_a_bundle_keeps_few_rows_only_their_inputs_and_no_pickle(files):
     model = pack(files, golden=files / "golden.csv", sample=files / "golden.csv")
     assert (model.manifest.golden.checked, model.manifest.golden.kept) == (500, 200)
-    assert sorted(path.name for path in model.path.iterdir()) == ["golden.json", "model.pmml", "model.yaml", "reference.json"]
+    assert sorted(path.name for path in model.path.iterdir()) == [
+        "golden.json",
+        "model.pmml",
+        "model.yaml",
+        "reference.json",
+    ]
     assert all("north" not in path.read_text() for path in model.path.iterdir())
     assert pack(files, golden=files / "rounded.csv", tolerance=1e-4).name == "m:2"
 
@@ -109,7 +120,14 @@ def test_every_load_checks_the_bundle(files, name, old, new, message):
         shadowserve.load(path.parent)
 
 
-@pytest.mark.parametrize(("options", "message"), [({"positive": None}, "--positive"), ({"positive": "bad"}, 'no class "bad"'), ({"optional": ["x"]}, "--optional names x")])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"positive": None}, "--positive"),
+        ({"positive": "bad"}, 'no class "bad"'),
+        ({"optional": ["x"]}, "--optional names x"),
+    ],
+)
 def test_mistaken_options_are_named(files, options, message):
     with pytest.raises(shadowserve.BundleError, match=message):
         pack(files, **options)
@@ -121,7 +139,13 @@ def test_every_kind_of_rows_gives_the_same_result(project):
     expected = model.predict(as_requests(rows))
     assert [index for index, error in enumerate(expected.errors) if error] == [3, 5000]
     shuffled = rows[["dti", "region", "age", "income"]].rename(columns=str.upper)
-    for given in (shuffled, shuffled.convert_dtypes(), pa.table(shuffled), rows[INPUTS].to_numpy(), rows[INPUTS].to_numpy().tolist()):
+    for given in (
+        shuffled,
+        shuffled.convert_dtypes(),
+        pa.table(shuffled),
+        rows[INPUTS].to_numpy(),
+        rows[INPUTS].to_numpy().tolist(),
+    ):
         result = model.predict(given)
         np.testing.assert_array_equal(result.probabilities, expected.probabilities)
         assert result.predictions.tolist() == expected.predictions.tolist()
@@ -131,9 +155,21 @@ def test_every_kind_of_rows_gives_the_same_result(project):
 
 
 def test_the_commands_pack_inspect_and_predict(files):
-    packed = run("pack", "model.pmml", "--name=m", "--positive=0", "--stats=stats.csv", "--scale=minmax", "--fill=mean", "--golden=golden.csv", cwd=files)
+    packed = run(
+        "pack",
+        "model.pmml",
+        "--name=m",
+        "--positive=0",
+        "--stats=stats.csv",
+        "--scale=minmax",
+        "--fill=mean",
+        "--golden=golden.csv",
+        cwd=files,
+    )
     assert "keeps 200" in packed.stdout
-    assert run_json("inspect", "m:1", cwd=files).items() >= {"verified": True, "positive": "0", "task": "binary"}.items()
+    assert (
+        run_json("inspect", "m:1", cwd=files).items() >= {"verified": True, "positive": "0", "task": "binary"}.items()
+    )
     assert "unverified" in run("inspect", "model.pmml", cwd=files).stdout
     (files / "rows.csv").write_text("income,dti,version\n50000,0,3\nabc,0,3\n,,\n50000,NA,3\n")
     lines = list(csv.DictReader(io.StringIO(run("predict", "m:1", "rows.csv", cwd=files).stdout)))

@@ -29,7 +29,9 @@ def read_csv(path):
 def test_a_real_file_scores_as_its_maker_did_in_a_file_in_a_batch_and_alone(name, tmp_path):
     folder = reference("corpus", name)
     case = json.loads((folder / "case.json").read_text())
-    inputs = [column for tensor in case["onnx_inputs"] for column in tensor["columns"]] if "onnx_inputs" in case else None
+    inputs = (
+        [column for tensor in case["onnx_inputs"] for column in tensor["columns"]] if "onnx_inputs" in case else None
+    )
     model = shadowserve.load(next(folder.glob("model.*")), inputs)
     assert ("ONNX Runtime" if case["format"] == "onnx" else "compiled core") in model.engine
     rows, expected = read_csv(folder / "input.csv"), read_csv(folder / "expected.csv")
@@ -44,9 +46,13 @@ def test_a_real_file_scores_as_its_maker_did_in_a_file_in_a_batch_and_alone(name
     close = {"abs": case["tolerance"]["abs"], "rel": case["tolerance"]["rel"]}
     for results in (from_file, together.to_arrow().to_pylist(), [one.to_arrow().to_pylist()[0] for one in alone]):
         for number, (got, wanted) in enumerate(zip(results, expected, strict=True)):
-            assert (got["error"] is None) == (wanted["prediction"] is not None) == (got["prediction"] is not None), number
+            assert (got["error"] is None) == (wanted["prediction"] is not None) == (got["prediction"] is not None), (
+                number
+            )
             if got["error"] is None:
-                numbers = {f"p:{class_key(key[2:])}" if key.startswith("p:") else key: value for key, value in got.items()}
+                numbers = {
+                    f"p:{class_key(key[2:])}" if key.startswith("p:") else key: value for key, value in got.items()
+                }
                 for key, value in wanted.items():
                     if key == "prediction" and model.classes:
                         assert class_key(got[key]) == class_key(value) or number in case.get("tied_rows", ()), number

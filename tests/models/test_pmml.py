@@ -19,7 +19,9 @@ def test_a_feature_gives_what_the_specification_says(name, tmp_path):
     result = model.predict(rows)
     for index, (got, wanted) in enumerate(zip(predictions(model, rows), expected, strict=True)):
         if isinstance(wanted, dict):
-            assert dict(zip(result.classes, result.probabilities[index], strict=True)) == pytest.approx(wanted, abs=1e-12)
+            assert dict(zip(result.classes, result.probabilities[index], strict=True)) == pytest.approx(
+                wanted, abs=1e-12
+            )
             assert got == max(wanted, key=wanted.get)
         else:
             assert got == pytest.approx(wanted, abs=1e-12), rows[index]
@@ -51,7 +53,8 @@ def test_a_forest_scores_as_scikit_learn_does_on_and_beside_its_splits(tmp_path_
 PLAIN = document(X, tree(SIDES))
 LOOP = f'<DerivedField name="a" dataType="double">{apply("+", "$result", 1)}</DerivedField>'
 DOUBLING = "".join(
-    f'<DefineFunction name="f{level}"><ParameterField name="v"/>{apply(f"f{level + 1}", apply(f"f{level + 1}", "$v")) if level < 40 else apply("abs", "$v")}</DefineFunction>'
+    f'<DefineFunction name="f{level}"><ParameterField name="v"/>'
+    f"{apply(f'f{level + 1}', apply(f'f{level + 1}', '$v')) if level < 40 else apply('abs', '$v')}</DefineFunction>"
     for level in range(41)
 )
 REFUSED = {
@@ -60,7 +63,9 @@ REFUSED = {
     'entity "a"': PLAIN.replace("<PMML", '<!DOCTYPE p [<!ENTITY a "aaaa"><!ENTITY b "&a;&a;&a;">]><PMML'),
     'entity "other.dtd"': PLAIN.replace("<PMML", '<!DOCTYPE p SYSTEM "other.dtd"><PMML'),
     "circle: result -> a -> result": computing(X, '<FieldRef field="a"/>', LOOP),
-    "circle: f -> f": computing(X, apply("f", "$x"), f'<DefineFunction name="f"><ParameterField name="v"/>{apply("f", "$v")}</DefineFunction>'),
+    "circle: f -> f": computing(
+        X, apply("f", "$x"), f'<DefineFunction name="f"><ParameterField name="v"/>{apply("f", "$v")}</DefineFunction>'
+    ),
     "expand to more than": computing(X, apply("f0", "$x"), DOUBLING),
     "nested more than 10,000": document(X, tree("<Node><True/>" * 20_000 + "</Node>" * 20_000)),
     "nested too deeply": computing(X, '<Apply function="abs">' * 3000 + '<FieldRef field="x"/>' + "</Apply>" * 3000),
@@ -103,7 +108,10 @@ def test_a_files_own_rows_are_checked_and_count_only_without_added_preprocessing
     path = load_text(tmp_path, verified(7)).path
     assert shadowserve.pack(path, name="m", project=tmp_path).manifest.golden.checked == 1
     (tmp_path / "stats.csv").write_text("name,min,max\nx,0,10\n")
-    assert shadowserve.pack(path, name="m", stats=tmp_path / "stats.csv", scale="minmax", project=tmp_path).manifest.golden is None
+    assert (
+        shadowserve.pack(path, name="m", stats=tmp_path / "stats.csv", scale="minmax", project=tmp_path).manifest.golden
+        is None
+    )
 
 
 def test_pypmml_serves_what_the_core_refuses_only_if_golden_rows_prove_it(tmp_path):

@@ -34,13 +34,30 @@ def train(objective, shape, seed, rounds=10):
     rows[:, 2], rows[:, 3] = random.integers(0, 3, 1500), random.integers(0, 40, 1500)
     signal = rows[:, 0] + np.sin(3 * rows[:, 1]) + (rows[:, 3] % 3 == 0) + rows[:, 2] / 2 + random.normal(size=1500) / 2
     rows[random.random(rows.shape) < 0.1] = np.nan
-    labels = np.digitize(signal, [0, 1.5]) if "multi" in objective else signal > 0.5 if objective.startswith(("binary", "rank", "reg:logi")) else np.exp(signal / 3)
+    labels = (
+        np.digitize(signal, [0, 1.5])
+        if "multi" in objective
+        else signal > 0.5
+        if objective.startswith(("binary", "rank", "reg:logi"))
+        else np.exp(signal / 3)
+    )
     kinds = ["q", "q", "c", "c"] if shape == "categorical" else None
     data = xgboost.DMatrix(rows, labels, feature_types=kinds, enable_categorical=True)
     data.set_info(label_lower_bound=labels, label_upper_bound=labels)
-    settings = {"objective": objective, "nthread": 1, "seed": seed, "quantile_alpha": 0.3, "expectile_alpha": 0.3, "verbosity": 0}
+    settings = {
+        "objective": objective,
+        "nthread": 1,
+        "seed": seed,
+        "quantile_alpha": 0.3,
+        "expectile_alpha": 0.3,
+        "verbosity": 0,
+    }
     with warnings.catch_warnings(action="ignore"):
-        return xgboost.train(settings | {"num_class": 3 * ("multi" in objective)} | SHAPES[shape], data, rounds), rows, kinds
+        return (
+            xgboost.train(settings | {"num_class": 3 * ("multi" in objective)} | SHAPES[shape], data, rounds),
+            rows,
+            kinds,
+        )
 
 
 def check(booster, rows, kinds, path, **options):
@@ -71,10 +88,17 @@ def test_every_objective_scores_as_xgboost_does(objective, tmp_path):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @settings(max_examples=4)
-@given(st.sampled_from(["binary:logistic", "multi:softprob", "reg:squarederror"]), st.sampled_from(["json", "ubj"]), st.integers(0, 99))
+@given(
+    st.sampled_from(["binary:logistic", "multi:softprob", "reg:squarederror"]),
+    st.sampled_from(["json", "ubj"]),
+    st.integers(0, 99),
+)
 def test_every_shape_scores_as_xgboost_does(tmp_path_factory, shape, objective, ending, seed):
     objective = "multi:softprob" if shape == "vector leaves" else objective
-    check(*train(objective, shape, seed, 30 if shape == "many thresholds" else 10), tmp_path_factory.mktemp("m") / f"model.{ending}")
+    check(
+        *train(objective, shape, seed, 30 if shape == "many thresholds" else 10),
+        tmp_path_factory.mktemp("m") / f"model.{ending}",
+    )
 
 
 @pytest.mark.parametrize("shape", ["plain", "forest", "dart"])

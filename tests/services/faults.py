@@ -63,7 +63,9 @@ def reload(times):
         for _ in range(times):
             threshold = round(random.random(), 6)
             write_service(gateway.project, "loans", SERVICE % threshold)
-            eventually(lambda wanted=threshold: any(one["threshold"] == wanted for one in list(load.answers.values())[-20:]))
+            eventually(
+                lambda wanted=threshold: any(one["threshold"] == wanted for one in list(load.answers.values())[-20:])
+            )
         assert load.broken + sum(status != 200 for status in load.statuses) == failures
 
     return fault

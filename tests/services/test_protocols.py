@@ -38,9 +38,15 @@ def test_columns_score_as_in_the_native_protocol(gateway, client, binary, compre
     rows = applicants(20, seed=8)[0]
     expected = gateway.batch("regions", [{"features": row} for row in as_requests(rows)])
     columns = {name: rows[name].to_numpy(object if name == "region" else None) for name in rows}
-    result = client.infer("regions", tensors(columns, binary) if binary else tensors(columns | {"dti": rows["dti"].fillna(1).to_numpy()}, False), request_compression_algorithm=compression)
+    result = client.infer(
+        "regions",
+        tensors(columns, binary) if binary else tensors(columns | {"dti": rows["dti"].fillna(1).to_numpy()}, False),
+        request_compression_algorithm=compression,
+    )
     kept = np.ones(20, bool) if binary else rows["dti"].notna().to_numpy()
-    assert result.as_numpy("score")[kept].tolist() == [one["score"] for one, keep in zip(expected, kept, strict=True) if keep]
+    assert result.as_numpy("score")[kept].tolist() == [
+        one["score"] for one, keep in zip(expected, kept, strict=True) if keep
+    ]
 
 
 def test_one_tensor_with_ids_is_logged_like_any_other_call(gateway, client):
@@ -49,7 +55,10 @@ def test_one_tensor_with_ids_is_logged_like_any_other_call(gateway, client):
     assert result.as_numpy("prediction").tolist() == ["a", "c"]
     assert result.as_numpy("probabilities").shape == (2, 3)
     rows = {row["id"]: row for row in exported(gateway.project, "grades")}
-    assert [(rows[name]["age"], rows[name]["dti"], rows[name]["prediction"]) for name in ("t-1", "007")] == [(30, None, "a"), (60, 0.5, "c")]
+    assert [(rows[name]["age"], rows[name]["dti"], rows[name]["prediction"]) for name in ("t-1", "007")] == [
+        (30, None, "a"),
+        (60, 0.5, "c"),
+    ]
 
 
 def test_a_bad_row_refuses_the_request_and_logs_none_of_it(gateway, client):
@@ -71,9 +80,15 @@ def test_the_openapi_document_has_each_endpoints_own_fields(gateway):
 def test_the_example_callers_work_under_plain_bentoml_serve(tmp_path):
     need_program("java")
     run("init", cwd=tmp_path)
-    with Gateway(tmp_path, command=("bentoml", "serve"), env={"BENTOML_HOME": str(tmp_path / ".home"), "BENTOML_DO_NOT_TRACK": "true"}) as gateway:
+    with Gateway(
+        tmp_path,
+        command=("bentoml", "serve"),
+        env={"BENTOML_HOME": str(tmp_path / ".home"), "BENTOML_DO_NOT_TRACK": "true"},
+    ) as gateway:
         outputs = [
-            subprocess.run([program, ROOT / "examples" / name, gateway.url], capture_output=True, text=True, check=True).stdout
+            subprocess.run(
+                [program, ROOT / "examples" / name, gateway.url], capture_output=True, text=True, check=True
+            ).stdout
             for program, name in (("java", "Predict.java"), (sys.executable, "predict.py"))
         ]
         assert gateway.client.get("/v1/endpoints", headers={"Host": "example.org"}).status_code == 403

@@ -41,21 +41,34 @@ def test_promote_and_rollback_move_everything_together_and_survive_restarts(proj
     assert run_json("rollback", "loans", cwd=project).items() >= {"model": "logistic:1", "threshold": 0.42}.items()
     assert "no earlier champion" in run("rollback", "loans", cwd=project, status=2).stderr
     events = run_json("history", "loans", cwd=project)
-    assert [(one["action"], one["reason"]) for one in events] == [("start", None), ("promote", "better"), ("promote", None), ("rollback", None), ("rollback", None)]
+    assert [(one["action"], one["reason"]) for one in events] == [
+        ("start", None),
+        ("promote", "better"),
+        ("promote", None),
+        ("rollback", None),
+        ("rollback", None),
+    ]
     assert len({row["release"] for row in exported(project, "loans")}) == 2
 
 
 def test_promote_refuses_what_is_unproved_failing_unjudged_or_rejected(project):
-    write_service(project, "loans", 'champion: {model: "plain:1"}\nchallengers: [{model: "logistic:1", threshold: 0.5}]')
+    write_service(
+        project, "loans", 'champion: {model: "plain:1"}\nchallengers: [{model: "logistic:1", threshold: 0.5}]'
+    )
     rows, labels = applicants(1500, seed=4)
     with Log(project, "loans") as log:
         log.write(list(map(str, range(1500))), as_requests(rows.drop(columns="region")))
-    (project / "labels.csv").write_text("id,label\n" + "".join(f"{name},{label}\n" for name, label in enumerate(labels)))
+    (project / "labels.csv").write_text(
+        "id,label\n" + "".join(f"{name},{label}\n" for name, label in enumerate(labels))
+    )
     run("labels", "loans", "labels.csv", cwd=project)
     before = (project / "services/loans.yaml").read_text()
     for arguments, cause in [
         (["unproved:1", "--threshold=0.5"], "unverified"),
-        (["piped:1", "--threshold=0.5"], 'fails on 1,000 of the last 1,000 logged requests, most often because of "region"'),
+        (
+            ["piped:1", "--threshold=0.5"],
+            'fails on 1,000 of the last 1,000 logged requests, most often because of "region"',
+        ),
         (["piped:1", "--force"], "not been judged at any threshold"),
         (["logistic:1"], "The gate rejects logistic:1: gain in roc_auc: upper bound"),
         (["grades:1", "--force"], "multiclass"),
@@ -75,8 +88,14 @@ def test_a_bad_change_leaves_the_last_good_release_serving_across_a_restart(proj
             ('champion: {model: "plain:1", treshold: 0.2}', "champion.treshold: not a known setting"),
             ('champion: {model: "plain:1"}\nclasses: {positive: a, negative: b}', "what its answers and labels mean"),
             ('champion: {model: "points:1"}', "needs a threshold"),
-            ('champion: {model: "plain:1"}\nentity: c\nsplit: [{model: "unproved:1", threshold: 0.5, share: 0.1}]', "unverified"),
-            ('champion: {model: "plain:1"}\nredact: [Region]\nchallengers: [{model: "piped:1"}]', '"region" cannot be redacted'),
+            (
+                'champion: {model: "plain:1"}\nentity: c\nsplit: [{model: "unproved:1", threshold: 0.5, share: 0.1}]',
+                "unverified",
+            ),
+            (
+                'champion: {model: "plain:1"}\nredact: [Region]\nchallengers: [{model: "piped:1"}]',
+                '"region" cannot be redacted',
+            ),
         ]:
             write_service(project, "loans", text)
             eventually(lambda cause=cause: cause.replace('"', '\\"') in gateway.client.get("/metrics").text)
@@ -91,7 +110,11 @@ def test_a_bad_change_leaves_the_last_good_release_serving_across_a_restart(proj
 
 
 def test_a_split_is_sticky_falls_back_and_every_model_scores_every_row(project):
-    write_service(project, "loans", 'champion: {model: "plain:1"}\nentity: customer\nsplit: [{model: "piped:1", threshold: 0.4, share: 0.3}]')
+    write_service(
+        project,
+        "loans",
+        'champion: {model: "plain:1"}\nentity: customer\nsplit: [{model: "piped:1", threshold: 0.4, share: 0.3}]',
+    )
     rows = [{"features": ROW | {"customer": number}} for number in range(1000)]
     with Gateway(project, "--workers=2") as gateway:
         first = [one["model"] for one in gateway.batch("loans", rows)]
@@ -107,7 +130,9 @@ def test_a_split_is_sticky_falls_back_and_every_model_scores_every_row(project):
     assert (fallen["assigned"], fallen["model"]) == ("piped:1", "plain:1")
     split = run_json("evaluate", "loans", cwd=project)["split"]
     assert split["divided_as_configured"]
-    assert [(arm["entities"], arm["metrics"]["accuracy"]["value"]) for arm in split["arms"]] == [(first.count(name), 1) for name in ("plain:1", "piped:1")]
+    assert [(arm["entities"], arm["metrics"]["accuracy"]["value"]) for arm in split["arms"]] == [
+        (first.count(name), 1) for name in ("plain:1", "piped:1")
+    ]
 
 
 def test_serve_refuses_clearly_when_it_cannot_start(project, gateway):

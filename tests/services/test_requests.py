@@ -33,9 +33,13 @@ def test_an_answer_has_the_contracts_shape_and_the_bundles_score(gateway):
     assert answer == {"id": "a-17", "prediction": prediction, "score": expected, "threshold": 0.42, "model": "plain:1"}
 
 
-@pytest.mark.parametrize("age", ['"Age": 30', '"age": "30"', '"age": 30.0', '"age": 3e1', '"more": {"a": [1e999]}, "age": 30'])
+@pytest.mark.parametrize(
+    "age", ['"Age": 30', '"age": "30"', '"age": 30.0', '"age": 3e1', '"more": {"a": [1e999]}, "age": 30']
+)
 def test_other_spellings_give_the_same_score(gateway, age):
-    assert score(gateway, f'"dti": 0.4, {age}, "income": 50000') == score(gateway, '"income": 50000, "age": 30, "dti": 0.4')
+    assert score(gateway, f'"dti": 0.4, {age}, "income": 50000') == score(
+        gateway, '"income": 50000, "age": 30, "dti": 0.4'
+    )
 
 
 @pytest.mark.parametrize(
@@ -65,16 +69,25 @@ def test_a_bad_value_is_refused_naming_its_field(gateway, age, problem):
 
 
 def test_missing_has_four_spellings_is_not_zero_and_is_not_a_typing_slip(gateway):
-    scores = {score(gateway, f'"income": 50000, "age": 30{dti}') for dti in ("", ', "dti": null', ', "dti": NaN', ', "dti": "NaN"')}
+    scores = {
+        score(gateway, f'"income": 50000, "age": 30{dti}')
+        for dti in ("", ', "dti": null', ', "dti": NaN', ', "dti": "NaN"')
+    }
     assert len(scores) == 1
     assert score(gateway, '"income": 50000, "age": 30, "dti": 0') not in scores
-    assert send(gateway, '"income": 50000, "age": 30, "dti_": 1').json()["fields"] == [{"field": "dti", "problem": "absent; you sent dti_"}]
+    assert send(gateway, '"income": 50000, "age": 30, "dti_": 1').json()["fields"] == [
+        {"field": "dti", "problem": "absent; you sent dti_"}
+    ]
 
 
 def test_an_unseen_category_does_what_training_would_and_is_counted_across_workers(gateway):
     expected = shadowserve.load(gateway.project / "models/piped/1").predict(ROW | {"region": "moon"}).scores[0]
     for _ in range(12):
-        reply = gateway.client.post("/v1/endpoints/regions/predict", json={"features": ROW | {"region": "moon"}}, headers={"Connection": "close"})
+        reply = gateway.client.post(
+            "/v1/endpoints/regions/predict",
+            json={"features": ROW | {"region": "moon"}},
+            headers={"Connection": "close"},
+        )
         assert reply.json()["score"] == expected
     eventually(lambda: gateway.metric("unseen_categories_total", endpoint="regions", field="region") == 12)
 
@@ -83,7 +96,13 @@ def test_a_row_scores_the_same_alone_and_in_a_batch_whose_bad_rows_fail_alone(ga
     rows = [{"id": f"b{number}", "features": row} for number, row in enumerate(as_requests(applicants(600, seed=3)[0]))]
     rows[1:4] = [{"id": "bad", "features": {}}, 7, {"id": "late", "time": "soon", "features": ROW}]
     results = gateway.batch("regions", rows)
-    assert [(result["id"], "error" in result) for result in results[:5]] == [("b0", False), ("bad", True), (None, True), ("late", True), ("b4", False)]
+    assert [(result["id"], "error" in result) for result in results[:5]] == [
+        ("b0", False),
+        ("bad", True),
+        (None, True),
+        ("late", True),
+        ("b4", False),
+    ]
     assert results[4::50] == [gateway.predict("regions", row["features"], id=row["id"]).json() for row in rows[4::50]]
     assert gateway.batch("regions", []) == []
 

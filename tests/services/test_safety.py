@@ -32,7 +32,10 @@ from ..support import Gateway, eventually, exported, need, need_program, run_jso
     ],
 )
 def test_without_keys_only_direct_local_calls_are_answered(gateway, headers, status):
-    assert gateway.client.post("/v1/endpoints/loans/predict", json={"features": ROW}, headers=headers).status_code == status
+    assert (
+        gateway.client.post("/v1/endpoints/loans/predict", json={"features": ROW}, headers=headers).status_code
+        == status
+    )
     assert gateway.client.get("/metrics", headers=headers).status_code == status
     assert gateway.client.get("/readyz", headers=headers).status_code == 200
 
@@ -47,20 +50,47 @@ def test_without_keys_another_machine_is_refused():
 def test_keys_have_separate_rights_over_tls(project):
     need_program("openssl")
     subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-days", "2"]
-    subprocess.run(["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", "key.pem", "-out", "cert.pem", *subject], cwd=project, check=True, capture_output=True)
+    subprocess.run(
+        [
+            "openssl",
+            "req",
+            "-x509",
+            "-newkey",
+            "rsa:2048",
+            "-nodes",
+            "-keyout",
+            "key.pem",
+            "-out",
+            "cert.pem",
+            *subject,
+        ],
+        cwd=project,
+        check=True,
+        capture_output=True,
+    )
     context = ssl.create_default_context(cafile=project / "cert.pem")
     context.load_cert_chain(project / "cert.pem", project / "key.pem")
     write_service(project, "loans", 'champion: {model: "plain:1"}')
     keys = {"SHADOWSERVE_PREDICT_KEYS": "old, p", "SHADOWSERVE_LABEL_KEYS": "l", "SHADOWSERVE_READ_KEYS": "r"}
-    with Gateway(project, "--tls-cert=cert.pem", "--tls-key=key.pem", "--tls-client-ca=cert.pem", env=keys, verify=context) as gateway:
-        calls = {"p": ("/v1/endpoints/loans/predict", {"features": ROW}), "l": ("/v1/endpoints/loans/labels", {"labels": []}), "r": ("/openapi.json", None)}
+    with Gateway(
+        project, "--tls-cert=cert.pem", "--tls-key=key.pem", "--tls-client-ca=cert.pem", env=keys, verify=context
+    ) as gateway:
+        calls = {
+            "p": ("/v1/endpoints/loans/predict", {"features": ROW}),
+            "l": ("/v1/endpoints/loans/labels", {"labels": []}),
+            "r": ("/openapi.json", None),
+        }
         for right, (route, body) in calls.items():
             for key in (None, "wrong", *calls):
                 headers = {"X-Forwarded-For": "10.0.0.1"} | ({"Authorization": f"Bearer {key}"} if key else {})
-                status = gateway.client.request("POST" if body else "GET", route, json=body, headers=headers).status_code
+                status = gateway.client.request(
+                    "POST" if body else "GET", route, json=body, headers=headers
+                ).status_code
                 assert status == (200 if key == right else 403 if key in calls else 401)
         with pytest.raises(httpx.TransportError):
-            httpx.get(f"{gateway.url}/livez", verify=ssl.create_default_context(cafile=project / "cert.pem"), trust_env=False)
+            httpx.get(
+                f"{gateway.url}/livez", verify=ssl.create_default_context(cafile=project / "cert.pem"), trust_env=False
+            )
 
 
 def files_holding(project, text):
@@ -79,8 +109,15 @@ def test_redacted_and_erased_values_are_nowhere_on_the_disk(project):
     with Gateway(project) as gateway:
         for endpoint in ("loans", "hidden"):
             for name in ("gone", "kept"):
-                secrets = {"customer": f"{endpoint}-{name}-entity", "SSN": f"{endpoint}-ssn", "note": f"{endpoint}-{name}-note"}
-                gateway.batch(endpoint, [{"id": f"{endpoint}-{name}-id{number}", "features": ROW | secrets} for number in range(3)])
+                secrets = {
+                    "customer": f"{endpoint}-{name}-entity",
+                    "SSN": f"{endpoint}-ssn",
+                    "note": f"{endpoint}-{name}-note",
+                }
+                gateway.batch(
+                    endpoint,
+                    [{"id": f"{endpoint}-{name}-id{number}", "features": ROW | secrets} for number in range(3)],
+                )
                 gateway.label(endpoint, {f"{endpoint}-{name}-id0": "1"})
             gateway.predict(endpoint, ROW | {"age": "refused-value"})
         eventually(lambda: gateway.metric("shadow_rows_total") == 12)

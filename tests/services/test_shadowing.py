@@ -36,7 +36,10 @@ def test_each_challenger_has_its_own_preprocessing_sample_and_failures(project):
     assert logged[7]["error:piped:1"] == "region: absent"
     sampled = sum(row["score:logistic:1"] is not None for row in logged)
     assert 420 < sampled < 580
-    assert models(project)["piped:1"].items() >= {"rows": 1999, "failed": 1, "pending": 0, "last_error": "region: absent"}.items()
+    assert (
+        models(project)["piped:1"].items()
+        >= {"rows": 1999, "failed": 1, "pending": 0, "last_error": "region: absent"}.items()
+    )
 
     assert run_json("backfill", "loans", "logistic:1", cwd=project)["rows"] == 2000 - sampled
     assert run_json("backfill", "loans", "logistic:1", cwd=project)["rows"] == 0
@@ -49,7 +52,10 @@ def test_commands_score_what_is_pending_without_a_gateway_and_backfill_a_window(
         log.write(["old", "new"], [ROW, ROW], moments=[0, None])
     assert run_json("evaluate", "loans", "--no-wait", cwd=project)["rows"]["pending"] == 2
     assert run_json("backfill", "loans", "points:1", "--since=30d", cwd=project)["rows"] == 1
-    assert [(row["score:piped:1"] is not None, row["score:points:1"]) for row in exported(project, "loans")] == [(True, None), (True, 600)]
+    assert [(row["score:piped:1"] is not None, row["score:points:1"]) for row in exported(project, "loans")] == [
+        (True, None),
+        (True, 600),
+    ]
     assert "multiclass" in run("backfill", "loans", "grades:1", cwd=project, status=2).stderr
 
 

@@ -30,7 +30,19 @@ class Log:
         champion = release.champion
         scores = self.loaded.models[champion.model].predict(rows).scores.tolist()
         entries = [
-            (name, moment, json.dumps(row).encode(), row.get(release.entity), None, champion.model, 1.0, champion.model, classes[score >= champion.threshold], score, None)
+            (
+                name,
+                moment,
+                json.dumps(row).encode(),
+                row.get(release.entity),
+                None,
+                champion.model,
+                1.0,
+                champion.model,
+                classes[score >= champion.threshold],
+                score,
+                None,
+            )
             for name, row, score, moment in zip(ids, rows, scores, moments or [None] * len(rows), strict=True)
         ]
         self.journal.append(release.id, received or times.now(), entries)

@@ -40,7 +40,10 @@ def test_real_files_give_their_right_result(logged, name, counts, expected):
 
 
 def test_real_files_that_would_need_a_guess_are_refused(logged):
-    assert "saved as text" in run("labels", "loans", reference("inputs", "labels-rounded-id.csv"), cwd=logged, status=2).stderr
+    assert (
+        "saved as text"
+        in run("labels", "loans", reference("inputs", "labels-rounded-id.csv"), cwd=logged, status=2).stderr
+    )
     dated = reference("inputs", "labels-ambiguous-dates.csv")
     assert "day or the month" in run("labels", "loans", dated, cwd=logged, status=2).stderr
     assert run_json("labels", "loans", dated, "--dates=day-first", cwd=logged)["joined"] == 2

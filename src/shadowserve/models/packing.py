@@ -173,7 +173,9 @@ def _read(content: bytes, source: str, has_golden: bool) -> tuple[ModelFile, Lit
                 return read_model(content, source, "pypmml"), "pypmml"
             except ModelError as second:
                 raise ModelError(f"{error}\n{second}") from None
-        raise UnsupportedError(f"{error} With --golden rows to prove it, pypmml may serve the file; it needs Java.") from None
+        raise UnsupportedError(
+            f"{error} With --golden rows to prove it, pypmml may serve the file; it needs Java."
+        ) from None
     return file, "core"
 
 

@@ -16,7 +16,13 @@ from shadowserve.models.front_end import Head
 from shadowserve.models.inputs import Input, InputType
 from shadowserve.names import as_text, find_class
 
-_TYPES: dict[str, InputType] = {"integer": "number", "float": "number", "double": "number", "real": "number", "boolean": "boolean"}
+_TYPES: dict[str, InputType] = {
+    "integer": "number",
+    "float": "number",
+    "double": "number",
+    "real": "number",
+    "boolean": "boolean",
+}
 _NO_LABEL = -(2**63)
 
 
@@ -46,9 +52,13 @@ class Fallback:
         self._label = next(name for name, feature, _ in outputs if feature == "predictedValue")
         self._classes = tuple(map(as_text, model.classes or ())) if model.functionName == "classification" else ()
         shares = {
-            find_class(value, self._classes): name for name, feature, value in outputs if feature == "probability" and value is not None
+            find_class(value, self._classes): name
+            for name, feature, value in outputs
+            if feature == "probability" and value is not None
         }
-        self._shares = [shares[at] for at in range(len(self._classes))] if shares.keys() >= set(range(len(self._classes))) else []
+        self._shares = (
+            [shares[at] for at in range(len(self._classes))] if shares.keys() >= set(range(len(self._classes))) else []
+        )
 
     def _score(self, line: Sequence[float], words: Words) -> list[float]:
         # One dict at a time: pypmml rounds tables, and turns their missing integers into 0.

@@ -173,7 +173,7 @@ def _function(translation: Translation, transformer: Any, columns: Sequence[str]
         return _clipped(translation, columns, result, low, high)
     raise ModelError(
         f"FunctionTransformer({getattr(function, '__name__', function)}) is not supported, because a bundle holds "
-        'no code. These are: FunctionTransformer(np.log1p) '
+        "no code. These are: FunctionTransformer(np.log1p) "
         'and FunctionTransformer(np.clip, kw_args={"a_min": 0, "a_max": 9}).'
     )
 

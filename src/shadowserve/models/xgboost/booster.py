@@ -121,7 +121,9 @@ def _used_trees(learner: Mapping[str, Any], model: Mapping[str, Any], groups: in
     return max(min(used, len(model["trees"])), 0)
 
 
-def _features(names: Sequence[str], learner: Mapping[str, Any], model: Mapping[str, Any], version: tuple[int, ...]) -> list[Input]:
+def _features(
+    names: Sequence[str], learner: Mapping[str, Any], model: Mapping[str, Any], version: tuple[int, ...]
+) -> list[Input]:
     kinds = learner.get("feature_types") or ["float"] * len(names)
     encodings = model.get("cats", {}).get("enc") or [{"values": ()}] * len(names)
     features = []
