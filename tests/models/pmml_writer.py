@@ -71,13 +71,41 @@ def booster_document(booster):
         return _nodes(0, "<True/>", describe, ("lessThan", "greaterOrEqual"))
 
     base = float(learner["learner_model_param"]["base_score"].strip("[]"))
-    output = '<Output><OutputField name="margin" optype="continuous" dataType="float" isFinalResult="false"/></Output>'
     trees = [write(tree) for tree in learner["gradient_booster"]["model"]["trees"]]
-    total = _ensemble("regression", "sum", trees, 'x-mathContext="float"', "{inner}", output)
-    logistic = f"""<RegressionModel functionName="classification" normalizationMethod="logit" x-mathContext="float">
+    return _boosted(trees, math.log(base / (1 - base)), booster.num_features(), "float")
+
+
+def lightgbm_document(booster):
+    """A binary LightGBM model, which compares and adds in float64."""
+
+    def write(root):
+        nodes = [root]
+
+        def describe(at):
+            node = nodes[at]
+            if "leaf_value" in node:
+                return f'score="{node["leaf_value"]}"', ""
+            nodes.extend((node["left_child"], node["right_child"]))
+            left, right = len(nodes) - 2, len(nodes) - 1
+            return node["split_feature"], node["threshold"], left, right, left if node["default_left"] else right
+
+        return _nodes(0, "<True/>", describe, ("lessOrEqual", "greaterThan"))
+
+    trees = [write(tree["tree_structure"]) for tree in booster.dump_model()["tree_info"]]
+    return _boosted(trees, 0, booster.num_feature(), "double")
+
+
+def _boosted(trees, intercept, features, kind):
+    context = f'x-mathContext="{kind}"'
+    output = (
+        f'<Output><OutputField name="margin" dataType="{kind}" optype="continuous" isFinalResult="false"/></Output>'
+    )
+    total = _ensemble("regression", "sum", trees, context, "{inner}", output)
+    logistic = f"""<RegressionModel functionName="classification" normalizationMethod="logit" {context}>
     <MiningSchema><MiningField name="y" usageType="target"/><MiningField name="margin"/></MiningSchema>
-    <RegressionTable targetCategory="1" intercept="{math.log(base / (1 - base))}"><NumericPredictor name="margin" coefficient="1"/></RegressionTable>
-    <RegressionTable targetCategory="0" intercept="0"/></RegressionModel>"""
-    chain = f"""<MiningModel functionName="classification" x-mathContext="float">{{schema}}<Segmentation multipleModelMethod="modelChain">
+    <RegressionTable targetCategory="1" intercept="{intercept}"><NumericPredictor name="margin" coefficient="1"/>
+    </RegressionTable><RegressionTable targetCategory="0" intercept="0"/></RegressionModel>"""
+    chain = f"""<MiningModel functionName="classification" {context}>{{schema}}
+    <Segmentation multipleModelMethod="modelChain">
     <Segment><True/>{total}</Segment><Segment><True/>{logistic}</Segment></Segmentation></MiningModel>"""
-    return document({f"f{index}": "float" for index in range(booster.num_features())}, chain, ["0", "1"])
+    return document({f"f{index}": kind for index in range(features)}, chain, ["0", "1"])

@@ -86,7 +86,7 @@ def test_a_bad_change_leaves_the_last_good_release_serving_across_a_restart(proj
         for text, cause in [
             ("champion: {", "not valid YAML"),
             ('champion: {model: "plain:1", treshold: 0.2}', "champion.treshold: not a known setting"),
-            ('champion: {model: "plain:1"}\nclasses: {positive: a, negative: b}', "what its answers and labels mean"),
+            ('champion: {model: "plain:1"}\nclasses: {positive: a, negative: b}', "This release would make it"),
             ('champion: {model: "points:1"}', "needs a threshold"),
             (
                 'champion: {model: "plain:1"}\nentity: c\nsplit: [{model: "unproved:1", threshold: 0.5, share: 0.1}]',

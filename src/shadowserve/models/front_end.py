@@ -19,6 +19,7 @@ class Head:
     reasons: Sequence[Value] = ()  # texts, the weightiest first
     fault: Value | None = None
     clusters: bool = False  # the classes are clusters, so none is positive
+    may_stall: bool = False  # a row's values, and not just the number of rows, decide how long scoring takes
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Model:
             for name, feature in zip(names, file.features, strict=True)
             if feature.name in weights
         }
-        self.classes = _classes(head, recipe)
+        self.classes, self.may_stall = _classes(head, recipe), head.may_stall
         self.task: Task = "regression" if not self.classes else "multiclass"
         if len(self.classes) == 2 and not head.clusters:
             self.task = "binary"

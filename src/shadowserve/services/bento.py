@@ -34,6 +34,7 @@ def connect(**uvicorn_arguments: Any) -> Any:
 class _FrontDoor(bentoml.Service[Any]):
     def to_asgi(self, is_main: bool = True) -> Any:
         """The app that is returned gets only the start-up and shutdown events."""
+        logs.configure()
         uvicorn.config.HTTP_PROTOCOLS["auto"] = f"{__name__}:connect"
         return super().to_asgi(is_main)
 

@@ -78,7 +78,7 @@ def erase(store: Store, endpoint: str, field: str, entity: str) -> Erased:
             "SELECT source, sequence FROM imports WHERE id IN (SELECT id FROM predictions JOIN found USING (source, "
             "sequence))"
         )
-        labels: pa.Table = connection.execute(query).to_arrow_table()
+        labels: pa.Table = connection.sql(query).to_arrow_table()
         # The rows go last, so that running this again after a crash finds the rest.
         for table, doomed in ((store.labels, labels), (store.scores, found), (store.predictions, found)):
             _delete(table, doomed)

@@ -110,7 +110,7 @@ def import_labels(
         connection.execute(_SORT)
         counts = LabelCounts(*connection.execute(_COUNT).fetchall()[0])
         lookalike = connection.execute(_LOOKALIKE).fetchone() if counts.not_in_log else None
-        fresh: pa.Table = connection.execute(
+        fresh: pa.Table = connection.sql(
             "SELECT id, label, time, probability FROM sorted WHERE NOT known AND NOT conflicting"
         ).to_arrow_table()
         if dry_run or not len(fresh):
@@ -132,7 +132,7 @@ def list_imports(store: Store, endpoint: str) -> pa.Table:
             'SELECT source AS "import", min(received) AS time, min(origin) AS source, '
             "count(*) AS labels FROM imports GROUP BY 1 ORDER BY 2"
         )
-        return connection.execute(query).to_arrow_table()
+        return connection.sql(query).to_arrow_table()
 
 
 def undo_import(store: Store, endpoint: str, name: str) -> int:

@@ -10,6 +10,7 @@ from shadowserve.errors import ModelError
 from shadowserve.names import as_text
 
 _UNCHANGING = {"Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten"}
+_OPEN_ENDED = {"Loop", "Scan", "If", "Range", "ConstantOfShape", "Expand", "Tile"}  # their work can depend on values
 _CLASS_ATTRIBUTES = ("classlabels_strings", "classlabels_int64s", "classlabels_ints")
 
 
@@ -40,6 +41,9 @@ class Description:
                     "save it with onnx.save(onnx.load(old), new, save_as_external_data=False)."
                 )
         self._graph = model.graph
+        self.may_stall = any(
+            node.op_type in _OPEN_ENDED for one in (model.graph, *model.functions) for node in one.node
+        )
         self._makers = {name: node for node in model.graph.node for name in node.output}
 
     def _origin(self, name: str, through: set[str] = _UNCHANGING) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,7 @@ class Network:
     engine = "ONNX on ONNX Runtime, on the CPU"
 
     def __init__(self, session: Any, description: Description) -> None:
-        self._session = session
+        self._session, self._may_stall = session, description.may_stall
         self._tensors: list[_Tensor] = []
         self.features: list[Input] = []
         self.named = True
@@ -178,9 +178,13 @@ class Network:
                     faults.append(
                         graph.fault(~fits.fill(0), f"the model takes a whole number ({limits.dtype})", feature.name)
                     )
-        label, *scores = graph.host(self._run, features, 1 + self._width)
+        head = self._head(graph, *graph.host(self._run, features, 1 + self._width))
+        return replace(head, fault=first_fault(faults), may_stall=self._may_stall)
+
+    def _head(self, graph: Graph, label: Value, *results: Value) -> Head:
+        scores = list(results)
         if self._classes is None:
-            return Head(scores[0], fault=first_fault(faults))
+            return Head(scores[0])
         if self._width == 1 and len(self._classes) == 2:
             scores = [1.0 - scores[0] if self._are_probabilities else -scores[0], scores[0]]
         if len(scores) != len(self._classes):
@@ -189,8 +193,8 @@ class Network:
         if not self._are_probabilities:
             # A label beside scores that are not numbers is no result.
             position = position.unless(graph.total(scores).is_missing())
-            return Head(position, self._classes, margins=scores, fault=first_fault(faults))
-        return Head(position, self._classes, scores, fault=first_fault(faults))
+            return Head(position, self._classes, margins=scores)
+        return Head(position, self._classes, scores)
 
     def importance(self) -> Mapping[str, float]:
         return {}

@@ -81,7 +81,7 @@ class Fallback:
         # pypmml would score a float field in double precision.
         values = [value.single(kind == "float") for value, kind in zip(features, self._kinds.values(), strict=True)]
         value, *probabilities = graph.host(self._run, values, 1 + len(self._shares))
-        return Head(value, self._classes, probabilities)
+        return Head(value, self._classes, probabilities, may_stall=True)
 
     def importance(self) -> Mapping[str, float]:
         return {}

@@ -1,6 +1,7 @@
 """An endpoint's data plane, which every protocol calls: route, score, decide, log."""
 
 import hashlib
+import math
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -140,6 +141,8 @@ class Endpoint:
         self._pseudonyms = pseudonyms if plain(release.entity or "") in self._hidden else None
         self._is_plain = not (release.entity or self._segments or self._hidden)
         self.row_seconds = sum(arm.model.warm_up() for arm in self._arms.values())
+        if any(arm.model.may_stall for arm in self._arms.values()):
+            self.row_seconds = math.inf
 
     def _assign(self, features: Mapping[str, Any]) -> tuple[_Arm, float]:
         """The same entity always draws the same number, in every worker and after every restart."""

@@ -31,7 +31,6 @@ class Worker:
     """Make it on the event loop, before any connection is accepted."""
 
     def __init__(self, project: Project) -> None:
-        logs.configure()
         os.umask(0o077)
         # A thread with a large batch must let the event loop in soon.
         sys.setswitchinterval(0.0005)

@@ -1,0 +1,24 @@
+"""Does every fault several times, in a random order, to a gateway under load. Takes the rounds and a seed."""
+
+import random
+import sys
+
+from tests import lending
+from tests.services.faults import FAULTS, reload, survive
+
+from .measuring import scratch
+
+
+def main(rounds=3, seed=0):
+    chance = random.Random(seed)
+    for _ in range(rounds):
+        faults = [*FAULTS.values(), reload(50)]
+        chance.shuffle(faults)
+        with scratch() as project:
+            lending.build(project)
+            answers = survive(project, faults, chance)
+        print(f"{len(faults)} faults: all {answers:,} answers are logged once, with both shadow scores.", flush=True)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
