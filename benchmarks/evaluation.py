@@ -53,12 +53,21 @@ def write_log(folder):
     write_service(folder, "loans", 'champion: {model: "plain:1"}\nchallengers: [{model: "piped:1", threshold: 0.5}]')
     write_service(folder, "loans", "segments: [region]", "eval")
     with Log(folder, "loans") as log:
-        store, champion = Store(log.project.data), "plain:1"
+        store, route = Store(log.project.data), ("plain:1", 1.0, "plain:1")
         for batch in pyarrow.parquet.ParquetFile(folder / "scores.parquet").iter_batches(200_000):
             features = b'{"income":50000,"age":30,"dti":0.4,"region":"%s"}'
             rows = [
-                (name, None, features % region.encode(), None, {"region": region}, champion, 1.0, champion)
-                + (str(int(score >= 0.5)), score, None)
+                (
+                    name,
+                    None,
+                    features % region.encode(),
+                    None,
+                    {"region": region},
+                    *route,
+                    "01"[score >= 0.5],
+                    score,
+                    None,
+                )
                 for name, score, region in zip(*batch.select(["id", "old", "region"]).to_pydict().values(), strict=True)
             ]
             first = store.sealed()

@@ -160,7 +160,7 @@ def shapes():
             found = race({name: lambda c=call, b=batches: list(map(c, b)) for name, call in contestants.items()}, 3)
             fastest = min(peers, key=found.get)
             each = found["ours"] / len(batches) / size
-            cells.append(f"{found[fastest] / found['ours']:.1f} × {fastest} ({each * 1e6:.1f} µs)")
+            cells.append(f"{found[fastest] / found['ours']:.1f} times {fastest} ({each * 1e6:.1f} µs)")
         line(title, *cells)
 
 

@@ -50,7 +50,8 @@ def memory():
 _STEADY = """
 import itertools, socket, sys, threading, time
 port, path, seconds = int(sys.argv[1]), sys.argv[2], int(sys.argv[3])
-head = b"POST /v1/endpoints/loans/predict HTTP/1.1\\r\\nAuthorization: Bearer benchmark\\r\\nContent-Length: %d\\r\\n\\r\\n%s"
+head = b"POST /v1/endpoints/loans/predict HTTP/1.1\\r\\nAuthorization: Bearer benchmark\\r\\n"
+head += b"Content-Length: %d\\r\\n\\r\\n%s"
 requests = itertools.cycle([head % (len(body), body) for body in open(path, "rb")])
 connection, started = socket.create_connection(("127.0.0.1", port)), time.monotonic()
 threading.Thread(target=lambda: all(iter(lambda: connection.recv(1 << 20), b"")), daemon=True).start()

@@ -46,7 +46,8 @@ class Binder:
         self._pack = struct.Struct(f"{len(inputs)}d").pack
         self._texts = [index for index, spec in enumerate(inputs) if spec.type == "text"]
         self._booleans = [index for index, spec in enumerate(inputs) if spec.type == "boolean"]
-        self._all_numbers = not self._texts and not self._booleans
+        self.all_numbers = not self._texts and not self._booleans
+        self.required = np.array([not spec.optional for spec in inputs])
         self._plans: dict[tuple[str, ...], Plan] = {}
 
     def plan(self, keys: tuple[str, ...]) -> Plan:
@@ -87,7 +88,7 @@ class Binder:
         keys = tuple(row)
         plan = self._plans.get(keys) or self.plan(keys)
         values = sent = plan.take(row)
-        if not self._all_numbers:
+        if not self.all_numbers:
             values = self._coded(sent, words)
         if not plan.problems and _PLAIN_NUMBERS.issuperset(map(type, values)):
             try:

@@ -35,14 +35,21 @@ def select_columns(binder: Binder, table: Any, order: Sequence[str]) -> Columns:
             )
         if table.shape[1] != len(binder.inputs):
             table = table[:, [order.index(spec.name) for spec in binder.inputs]]
-        plain = table.dtype.kind in "fiu" and all(spec.type == "number" for spec in binder.inputs)
+        plain = table.dtype.kind in "fiu" and binder.all_numbers
         return Columns(len(table), table.T, table if plain else None)
     if hasattr(table, "iloc") and hasattr(table, "columns"):
-        if list(table.columns) == list(range(table.shape[1])):
+        names = table.columns.tolist()
+        if names == list(range(len(names))):
             return select_columns(binder, table.to_numpy(), order)
-        names = [str(name) for name in table.columns]
-        arrays = [from_series(table.iloc[:, at]) if at >= 0 else None for at in positions(binder, names)]
-        return Columns(len(table), arrays)
+        found = positions(binder, list(map(str, names)))
+        if binder.all_numbers and len(found) == len(names) > min(found) >= 0:
+            # pandas takes longer to hand over a column than we take to score a row.
+            kinds = set(table.dtypes.tolist())
+            if len(kinds) == 1 and isinstance(kind := kinds.pop(), np.dtype) and kind.kind in "fiu":
+                matrix = table.to_numpy()
+                return select_columns(binder, matrix if found == sorted(found) else matrix[:, found], order)
+        series = [one for _, one in table.items()]
+        return Columns(len(table), [from_series(series[at]) if at >= 0 else None for at in found])
     if not hasattr(table, "__arrow_c_stream__"):
         raise DataError(f"Rows must be a dict, a list of dicts, a table or a 2-D array, not a {type(table).__name__}.")
     import pyarrow as pa
@@ -79,7 +86,7 @@ def bind_columns(binder: Binder, columns: Columns, part: slice, words: Words) ->
     """The core's input for some of the rows, and the failures among them, counted from the first of them."""
     problems: dict[int, dict[str, Problem]] = {}
     if columns.matrix is not None:
-        matrix = np.require(columns.matrix[part], np.float64, "A")
+        matrix = columns.matrix[part].astype(np.float64)
     else:
         matrix = np.empty((len(range(columns.rows)[part]), len(binder.inputs)), order="F")
         for index, (spec, array) in enumerate(zip(binder.inputs, columns.arrays, strict=True)):
@@ -88,11 +95,10 @@ def bind_columns(binder: Binder, columns: Columns, part: slice, words: Words) ->
                 problems.setdefault(row, {})[spec.name] = Problem(spec.name, problem)
 
     finite = np.isfinite(matrix)
-    if finite.all():
+    if np.count_nonzero(finite) == finite.size:
         return matrix, {}
     infinite = np.isinf(matrix)
-    required = np.array([not spec.optional for spec in binder.inputs])
-    refused = infinite | (required & ~finite)
+    refused = infinite if binder.bare else infinite | (binder.required & ~finite)
     for row, index in np.argwhere(refused).tolist() if refused.any() else ():
         spec = binder.inputs[index]
         problem = "expected a finite value, got infinity" if infinite[row, index] else IS_REQUIRED
@@ -114,6 +120,8 @@ def _convert(spec: Input, array: Any, words: Words) -> tuple[NDArray[Any], dict[
         return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), {}
     if pa.types.is_nested(array.type) or pa.types.is_null(array.type):
         return _convert_each(spec, array.to_pylist(), words)
+    if pa.types.is_dictionary(array.type) and len(array.dictionary) > len(array):
+        array = array.dictionary_decode()
     coded = array.dictionary_encode()
     numbers, failed = _convert_each(spec, [*coded.dictionary.to_pylist(), None], words)
     codes = coded.indices.cast(pa.int64()).fill_null(len(coded.dictionary)).to_numpy()

@@ -17,6 +17,7 @@ from shadowserve.models.binding import Binder, Failures
 from shadowserve.models.columns import bind_columns, select_columns
 from shadowserve.models.core import links
 from shadowserve.models.core.graph import Graph, Matrix, Value, first_fault
+from shadowserve.models.core.ops import BLOCK
 from shadowserve.models.core.program import Program
 from shadowserve.models.core.words import Words
 from shadowserve.models.front_end import Head, ModelFile
@@ -28,7 +29,8 @@ from shadowserve.names import find_class
 
 Task = Literal["binary", "multiclass", "regression"]
 
-_PART_ROWS = 4096
+_COLUMN_ROWS = 8192
+_MATRIX_BLOCKS = 1024
 _OPPOSITES = {"0": "1", "1": "0", "yes": "no", "no": "yes", "true": "false", "false": "true"}
 _NO_FAILURES: Failures = {}
 
@@ -42,6 +44,7 @@ class Model:
         self.path = Path()
         self.threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.binder = Binder(recipe.inputs, bare)
+        self._array_columns = recipe.columns or [spec.name for spec in self.inputs]
 
         graph = Graph()
         self._words = graph.words
@@ -186,21 +189,23 @@ class Model:
             if any(isinstance(row, Mapping) for row in rows):
                 raise DataError("A list of rows must hold only dicts, or only lists of values.")
             rows = np.array(rows, object)
-        columns = select_columns(self.binder, rows, self.recipe.columns or [spec.name for spec in self.inputs])
+        columns = select_columns(self.binder, rows, self._array_columns)
+        # A part of a matrix should stay in the cache, while separate columns each cost a call per part.
+        size = _COLUMN_ROWS if columns.matrix is None else BLOCK * (1 + _MATRIX_BLOCKS // (len(self.inputs) + 32))
 
         def run_part(start: int) -> Result:
             words = Words(self._words)
-            part = slice(start, start + _PART_ROWS)
+            part = slice(start, start + size)
             return self._finish(program, *bind_columns(self.binder, columns, part, words), words)
 
-        if columns.rows <= _PART_ROWS:
+        if columns.rows <= size:
             return run_part(0)
-        starts = range(0, columns.rows, _PART_ROWS)
+        starts = range(0, columns.rows, size)
         lines = np.empty((columns.rows, program.width))
         failures: Failures = {}
         with ThreadPoolExecutor(self.threads) as pool:
             for start, result in zip(starts, pool.map(run_part, starts), strict=True):
-                lines[start : start + _PART_ROWS] = result.lines
+                lines[start : start + size] = result.lines
                 failures |= {start + row: problems for row, problems in result.failures.items()}
         return Result(self.outputs, lines, failures)
 

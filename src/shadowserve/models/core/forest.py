@@ -1,7 +1,7 @@
 """Decision trees as front ends hand them to the core."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -45,6 +45,17 @@ class Forest:
 
     def category_codes(self, columns: int) -> list[dict[float, float] | None]:
         return [self.categories.get(column) for column in range(columns)]
+
+    def unrounded(self, columns: Sequence[int]) -> "Forest":
+        """The forest that decides as this one would if some columns were first rounded to float32."""
+        with np.errstate(over="ignore"):
+            nearest = self.threshold.astype(np.float32)
+            below = np.where(nearest > self.threshold, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+            # Infinity takes the place of the number that would follow the largest.
+            pair = np.array([below, np.nextafter(below, np.float32(np.inf))], np.float64).clip(-(2.0**128), 2.0**128)
+            middle = np.where(below == np.inf, np.inf, pair.mean(axis=0))
+            edge = np.where(middle.astype(np.float32) == below, middle, np.nextafter(middle, -np.inf))
+        return replace(self, threshold=np.where(np.isin(self.column, columns), edge, self.threshold))
 
     def levels(self, columns: int) -> list[Indices]:
         """The nodes that can be reached, level by level, with brothers side by side.

@@ -10,10 +10,13 @@ from typing import Final
 import numpy as np
 
 from shadowserve.models.core.machine import (
+    LANES,
     Pointer,
     advance_lanes,
     choose,
     compiled,
+    load_lanes,
+    mask_lanes,
     narrow,
     pointer,
     shift,
@@ -34,6 +37,8 @@ from shadowserve.models.core.ops import BLOCK
     VALUES,  # per node
     ROOTS,
     NODES,
+    FULL_LEVELS,  # how many levels are walked for every pair of tree and row
+    HAS_LOWER_LEVELS,
     MEMBERS,  # the bits of all category sets; 0 if there are none
     SWEEP_FROM,  # the fewest rows for which sweeping is quicker
     PLANE_COUNT,
@@ -42,7 +47,7 @@ from shadowserve.models.core.ops import BLOCK
     STEPS,
     TREE_LEAVES,  # where each tree's leaves start in SWEEP_VALUES
     SWEEP_VALUES,
-) = range(HEADER_WORDS := 17)
+) = range(HEADER_WORDS := 19)
 
 # A node is a float64 threshold, the number of its first child, and these flags under its column.
 MISSING_CHILD: Final = 3  # which child takes a missing value
@@ -50,35 +55,52 @@ INNER_SHIFT: Final = 2  # three bits: which children are not leaves
 IS_SET: Final = 32  # the "threshold" is where the set starts in MEMBERS
 COLUMN_SHIFT: Final = 6
 
-# A plane is a byte per row. It is described by a kind, a column and two arguments.
-RANK_PLANE: Final = 0  # how many of some thresholds lie below the value; 0 if it is missing
-MISSING_PLANE: Final = 1  # an earlier plane, with 255 where the value is missing
-BIT_PLANE: Final = 2  # a bit for each of eight category codes
+# A plane is a signed byte per row. It is described by a kind, a column and two arguments.
+RANK_PLANE: Final = 0  # how many of some thresholds lie below the value (none, if it is missing), less BIAS
+MISSING_PLANE: Final = 1  # an earlier plane, with the highest byte where the value is missing
+BIT_PLANE: Final = 2  # a bit for each of PLANE_BITS category codes
+BIAS: Final = 128
+PLANE_BITS: Final = 7
 
 GROUP: Final = 2048  # the pairs of tree and row that are in progress together
 SCRATCH_BYTES: Final = GROUP * 8  # a forest needs this, and a block of bytes per plane
 
 
 @compiled
-def _add_leaves(values: Pointer, width: int, leaves: Pointer, pitch: int, trees: int, rows: int, sums: Pointer) -> None:
+def _add_leaves(
+    values: Pointer, width: int, leaves: Pointer, pitches: tuple[int, int], trees: int, rows: int, sums: Pointer
+) -> None:
     """Add to each row's sum, tree by tree, the value of its leaf."""
     # Four rows at a time, because each addition waits for the one before it.
-    whole = rows - rows % 4
+    whole, (per_tree, per_row) = rows - rows % 4, pitches
     for row in range(0, whole, 4):
         first, second = narrow(sums[row], values), narrow(sums[row + 1], values)
         third, fourth = narrow(sums[row + 2], values), narrow(sums[row + 3], values)
         for tree in range(trees):
-            found = shift(leaves, tree * pitch + row)
+            found = shift(leaves, tree * per_tree + row * per_row)
             first += values[found[0] * width]
-            second += values[found[1] * width]
-            third += values[found[2] * width]
-            fourth += values[found[3] * width]
+            second += values[found[per_row] * width]
+            third += values[found[2 * per_row] * width]
+            fourth += values[found[3 * per_row] * width]
         sums[row], sums[row + 1], sums[row + 2], sums[row + 3] = first, second, third, fourth
     for row in range(whole, rows):
         total = narrow(sums[row], values)
         for tree in range(trees):
-            total += values[leaves[tree * pitch + row] * width]
+            total += values[leaves[tree * per_tree + row * per_row] * width]
         sums[row] = total
+
+
+@compiled
+def _descend(nodes: Pointer, members: Pointer, has_sets: bool, node: int, row: Pointer, stride: int) -> int:
+    """Which of a node's children a row goes to."""
+    flags, threshold = signed(nodes[4 * node + 3]), pointer(nodes, np.float64)[2 * node]
+    value = row[(flags >> COLUMN_SHIFT) * stride]
+    child = signed(value > threshold)
+    if has_sets:
+        in_set = ((flags & IS_SET) != 0) & (value == value)
+        bit = choose(in_set, signed(threshold + value), 0)
+        child = choose(in_set, (members[bit >> 5] >> (bit & 31)) & 1, child)
+    return choose(value != value, flags & MISSING_CHILD, child)
 
 
 @compiled
@@ -95,13 +117,20 @@ def _walk(
 ) -> None:
     """Move all pairs of tree and row down a level at a time, so that no load waits for another."""
     nodes, roots = shift(pool, header[NODES]), shift(pool, header[ROOTS] + first_tree)
-    thresholds, members = pointer(nodes, np.float64), shift(pool, header[MEMBERS])
-    has_sets = header[MEMBERS] != 0
-    count = 0
+    members, has_sets = shift(pool, header[MEMBERS]), header[MEMBERS] != 0
     for row in range(rows):
         for tree in range(trees):
-            slot = tree * rows + row
-            leaves[slot] = roots[tree]
+            leaves[row * trees + tree] = roots[tree]
+    # On the upper levels few pairs have reached a leaf, and those just stay there.
+    for _ in range(header[FULL_LEVELS]):
+        for row in range(rows):
+            own, values = shift(leaves, row * trees), shift(registers, row)
+            for tree in range(trees):
+                node = signed(own[tree])
+                own[tree] = nodes[4 * node + 2] + _descend(nodes, members, has_sets, node, values, stride)
+    count = 0
+    for row in range(rows if header[HAS_LOWER_LEVELS] else 0):
+        for slot in range(row * trees, (row + 1) * trees):
             waiting[count] = (slot << 8) | row
             count += 1
     while count:
@@ -109,45 +138,49 @@ def _walk(
         for position in range(count):
             pair = signed(waiting[position])
             node = signed(leaves[pair >> 8])
-            flags = signed(nodes[4 * node + 3])
-            value = registers[(flags >> COLUMN_SHIFT) * stride + (pair & 255)]
-            child = signed(value > thresholds[2 * node])
-            if has_sets:
-                in_set = ((flags & IS_SET) != 0) & (value == value)
-                bit = choose(in_set, signed(thresholds[2 * node] + value), 0)
-                child = choose(in_set, (members[bit >> 5] >> (bit & 31)) & 1, child)
-            child = choose(value != value, flags & MISSING_CHILD, child)
-            leaves[pair >> 8] = nodes[4 * node + 2] + child
-            waiting[kept] = pair
+            child = _descend(nodes, members, has_sets, node, shift(registers, pair & 255), stride)
+            first, flags = nodes[4 * node + 2], signed(nodes[4 * node + 3])
+            leaves[pair >> 8], waiting[kept] = first + child, pair
             kept += (flags >> (INNER_SHIFT + child)) & 1
         count = kept
 
 
 @compiled
-def _fill_planes(pool: Pointer, header: Pointer, registers: Pointer, stride: int, rows: int, planes: Pointer) -> None:
+def _rank(ruler: Pointer, half: int, column: Pointer, rows: int, plane: Pointer, ranks: Pointer) -> None:
+    """A table of even buckets gives a rank's lower bound, and a short binary search the rest."""
+    numbers = pointer(ruler, np.float64)
+    origin, scale, last = numbers[0], numbers[1], numbers[2]
+    bounds, thresholds = pointer(shift(numbers, 4 + signed(numbers[3])), np.uint8), shift(numbers, 4)
+    for row in range(rows):
+        place = (column[row] - origin) * scale
+        place = place if place > 0 else 0.0
+        ranks[row] = np.int32(place if place < last else last)
+    for row in range(rows):
+        rank, step, value = signed(bounds[ranks[row]]), half, column[row]
+        while step:
+            rank = choose(value > thresholds[rank + step - 1], rank + step, rank)
+            step >>= 1
+        plane[row] = rank - BIAS
+
+
+@compiled
+def _fill_planes(
+    pool: Pointer, header: Pointer, registers: Pointer, stride: int, rows: int, planes: Pointer, spare: Pointer
+) -> None:
     for index in range(header[PLANE_COUNT]):
         description = shift(pool, header[PLANES] + 4 * index)
         column, plane = shift(registers, description[1] * stride), shift(planes, index * BLOCK)
         if description[0] == RANK_PLANE:
-            # The thresholds are padded with infinity to one less than a power of two.
-            thresholds = pointer(shift(pool, description[2]), np.float64)
-            for row in range(rows):
-                plane[row] = 0
-            half = (signed(description[3]) + 1) >> 1
-            while half:
-                probes = shift(thresholds, half - 1)
-                for row in range(rows):
-                    rank = signed(plane[row])
-                    plane[row] = rank + half * signed(column[row] > probes[rank])
-                half >>= 1
+            _rank(shift(pool, description[2]), signed(description[3]), column, rows, plane, spare)
         elif description[0] == MISSING_PLANE:
             ranks = shift(planes, description[2] * BLOCK)
             for row in range(rows):
-                plane[row] = ranks[row] | (255 if column[row] != column[row] else 0)
+                plane[row] = choose(column[row] != column[row], BIAS - 1, ranks[row])
         else:
+            first = description[2]
             for row in range(rows):
-                bit = column[row] - description[2]
-                plane[row] = choose((bit >= 0) & (bit < 8), 1 << (signed(bit) & 7), 0)
+                bit = column[row] - first
+                plane[row] = choose((bit >= 0) & (bit < PLANE_BITS), 1 << (signed(bit) & 7), 0)
 
 
 @compiled
@@ -155,10 +188,15 @@ def _sweep(pool: Pointer, header: Pointer, first_tree: int, trees: int, planes: 
     """Each lane holds the leaf that its row would reach by going left from here on."""
     starts, steps = shift(pool, header[TREE_STEPS] + first_tree), shift(pool, header[STEPS])
     for tree in range(trees):
-        lanes = zero_lanes()
-        for index in range(signed(starts[tree]), signed(starts[tree + 1])):
-            step = shift(steps, 5 * index)
-            lanes = advance_lanes(lanes, shift(planes, step[4]), step)
+        lanes, start, end = zero_lanes(), signed(starts[tree]), signed(starts[tree + 1])
+        if header[MEMBERS]:
+            for index in range(start, end):
+                step = shift(steps, 5 * index)
+                lanes = advance_lanes(lanes, mask_lanes(load_lanes(shift(planes, step[4])), step[0]), shift(step, 1))
+        else:
+            for index in range(start, end):
+                step = shift(steps, 5 * index)
+                lanes = advance_lanes(lanes, load_lanes(shift(planes, step[4])), shift(step, 1))
         store_lanes(lanes, pool[header[TREE_LEAVES] + first_tree + tree], shift(leaves, tree * BLOCK))
 
 
@@ -177,23 +215,25 @@ def run_forest(
     planes = shift(pointer(scratch, np.uint8), SCRATCH_BYTES)
     sweeping = rows >= header[SWEEP_FROM]
     if sweeping:
-        _fill_planes(pool, header, registers, stride, rows, planes)
+        _fill_planes(pool, header, registers, stride, rows, planes, leaves)
     values = shift(pool, header[SWEEP_VALUES if sweeping else VALUES])
-    pitch, width = BLOCK if sweeping else rows, signed(header[WIDTH])
+    most_trees, width = GROUP // (BLOCK if sweeping else rows), signed(header[WIDTH])
 
     tree = signed(0)
     for run in range(header[RUN_COUNT]):
         end, first_output = signed(pool[header[RUNS] + 2 * run]), pool[header[RUNS] + 2 * run + 1]
         while tree < end:
-            trees = min(end - tree, GROUP // pitch)
+            trees = min(end - tree, most_trees)
+            pitches = (BLOCK, 1) if sweeping else (1, trees)
             if sweeping:
-                _sweep(pool, header, tree, trees, planes, leaves)
+                for first in range(0, rows, LANES):
+                    _sweep(pool, header, tree, trees, shift(planes, first), shift(leaves, first))
             else:
                 _walk(pool, header, tree, trees, registers, stride, rows, leaves, shift(leaves, GROUP))
             for part in range(width):
                 sums = shift(registers, outputs[first_output + part] * stride)
                 if header[IS_SINGLE]:
-                    _add_leaves(shift(pointer(values, np.float32), part), width, leaves, pitch, trees, rows, sums)
+                    _add_leaves(shift(pointer(values, np.float32), part), width, leaves, pitches, trees, rows, sums)
                 else:
-                    _add_leaves(shift(pointer(values, np.float64), part), width, leaves, pitch, trees, rows, sums)
+                    _add_leaves(shift(pointer(values, np.float64), part), width, leaves, pitches, trees, rows, sums)
             tree += trees

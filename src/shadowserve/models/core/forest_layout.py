@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shadowserve.models.core import forest_kernel as kernel
 from shadowserve.models.core.forest import LEAF, Forest, Indices
@@ -11,13 +12,15 @@ from shadowserve.models.core.ops import BLOCK
 from shadowserve.models.core.pool import Pool
 
 _MOST_LEAVES = 256  # a lane is a byte
-_PLANE_THRESHOLDS = 254  # and 255 is kept for a missing value
+_PLANE_THRESHOLDS = 254  # and the highest rank is kept for a missing value
+_BUCKETS_PER_THRESHOLD = 8
+_MOSTLY = 0.6
 
-# Measured costs, in processor cycles, from which the quicker way to find leaves is chosen.
-_WALK_PER_LEVEL = 3.5
-_SWEEP_PER_STEP = 7.0
-_SWEEP_PER_TREE = 40.0
-_RANK_PER_PROBE = 1.5
+# Measured costs, in nanoseconds with AVX2, from which the quicker way to find leaves is chosen.
+_WALK_PER_LEVEL = 1.5
+_SWEEP_PER_STEP = 2.0
+_SWEEP_PER_TREE = 15.0
+_RANK_PER_PROBE = 0.7
 
 
 class ForestLayout:
@@ -91,13 +94,21 @@ class ForestLayout:
         words[kernel.ROOTS] = self._pool.add(position[self._levels[0]])
         words[kernel.VALUES] = self._pool.add(forest.values[order], self._kind)
 
+        # Rows crowd where a tree goes on splitting, so a node is taken to hold them in line with its leaves.
+        leaves = np.ones(len(forest.children))
+        for level in map(self._inner, reversed(self._levels)):
+            leaves[level] = leaves[forest.children[level, :2]].sum(axis=1)
+        going = np.array([leaves[self._inner(level)].sum() for level in self._levels]) / leaves[self._levels[0]].sum()
+        words[kernel.FULL_LEVELS] = int(np.count_nonzero(going > _MOSTLY))
+        words[kernel.HAS_LOWER_LEVELS] = int(going[words[kernel.FULL_LEVELS]] > 0)
+        self._depth = float(going.sum())
+
     def _lay_sweep(self) -> None:
         forest, words, trees = self._forest, self._words, len(self._levels[0])
-        tree, share = np.zeros(len(forest.children), np.int64), np.ones(len(forest.children))
+        tree = np.zeros(len(forest.children), np.int64)
         tree[self._levels[0]] = np.arange(trees)
         for level in map(self._inner, self._levels):
             tree[forest.children[level]] = tree[level, None]
-            share[forest.children[level]] = share[level, None] / 2
         order = np.concatenate(self._levels)
         order = order[np.argsort(tree[order], kind="stable")]
         inner, leaves = self._inner(order), order[forest.children[order, 0] == LEAF]
@@ -120,11 +131,11 @@ class ForestLayout:
         node, target, plane, mask, limit = np.concatenate(parts, axis=1)
         turn = np.zeros(len(forest.children), np.int64)
         turn[order] = np.arange(len(order))
-        bytes_ = np.column_stack([mask, limit, label[node], label[target]])
+        bytes_ = np.column_stack([mask, limit % 256, label[node], label[target]])
         steps = np.column_stack([bytes_ * 0x01010101, plane * BLOCK])[np.argsort(turn[node], kind="stable")]
 
         probes = sum(plane[3].bit_length() + 1 for plane in self._planes)
-        saved_per_row = _WALK_PER_LEVEL * (share[inner].sum() + trees) - _RANK_PER_PROBE * probes
+        saved_per_row = _WALK_PER_LEVEL * self._depth * trees - _RANK_PER_PROBE * probes
         if saved_per_row > 0:
             per_block = _SWEEP_PER_STEP * len(steps) + _SWEEP_PER_TREE * trees
             words[kernel.SWEEP_FROM] = min(max(math.ceil(per_block / saved_per_row), 2), BLOCK + 1)
@@ -137,6 +148,22 @@ class ForestLayout:
     def _plane(self, kind: int, column: int, first: int = 0, second: int = 0) -> int:
         return self._planes.setdefault((kind, int(self._registers[column]), first, second), len(self._planes))
 
+    def _rank_plane(self, column: int, thresholds: NDArray[np.float64]) -> int:
+        """Lays out a ruler: origin, scale, last bucket, the count of thresholds; those; and each bucket's bound.
+
+        A value and a threshold get their buckets by the same rising function, so the bound is exact.
+        """
+        finite, last = thresholds[np.abs(thresholds) < 1e300], _BUCKETS_PER_THRESHOLD * len(thresholds) - 1
+        origin, end = (float(finite[0]), float(finite[-1])) if len(finite) else (0.0, 0.0)
+        scale = last / max(end - origin, 1e-300)
+        with np.errstate(over="ignore"):
+            counts = np.bincount(((thresholds - origin) * scale).clip(0, last).astype(np.int64), minlength=last + 1)
+        half = 1 << int(counts.max()).bit_length() - 1
+        padded = np.concatenate([thresholds, np.full(2 * half, math.inf)])
+        bounds = (np.cumsum(counts) - counts).astype(np.uint8).view(np.float64)
+        ruler = np.concatenate([[origin, scale, last, len(padded)], padded, bounds])
+        return self._plane(kernel.RANK_PLANE, column, self._pool.add(ruler, np.float64), half)
+
     def _steps(self, nodes: Indices, child: int, *plane_mask_limit: Indices | int) -> Indices:
         """A column per step: its node, the child that it moves rows to, and its test."""
         return np.array(np.broadcast_arrays(nodes, self._forest.children[nodes, child], *plane_mask_limit))
@@ -147,7 +174,7 @@ class ForestLayout:
         nodes = inner[(missing == 2) | ((missing == 1) & self._is_set[inner])]
         columns, positions = np.unique(self._forest.column[nodes], return_inverse=True)
         planes = [
-            self._plane(kernel.MISSING_PLANE, column, self._plane(kernel.RANK_PLANE, column)) for column in columns
+            self._plane(kernel.MISSING_PLANE, column, self._rank_plane(column, np.zeros(1))) for column in columns
         ]
         return self._steps(nodes, 2, np.array(planes, np.int64)[positions], 255, 0)
 
@@ -160,14 +187,12 @@ class ForestLayout:
             thresholds, ranks = np.unique(forest.threshold[splits], return_inverse=True)
             for first in range(0, len(thresholds), _PLANE_THRESHOLDS):
                 chunk = thresholds[first : first + _PLANE_THRESHOLDS]
-                padded = np.full(2 ** len(chunk).bit_length() - 1, math.inf)
-                padded[: len(chunk)] = chunk
-                plane = self._plane(kernel.RANK_PLANE, column, self._pool.add(padded, np.float64), len(padded))
+                plane = self._rank_plane(column, chunk)
                 here = (ranks >= first) & (ranks < first + len(chunk))
                 rightwards = forest.missing_child(splits[here]) == 1
                 other = self._plane(kernel.MISSING_PLANE, column, plane) if rightwards.any() else plane
                 planes = np.where(rightwards, other, plane)
-                steps.append(self._steps(splits[here], 1, planes, 255, ranks[here] - first))
+                steps.append(self._steps(splits[here], 1, planes, 255, ranks[here] - first - kernel.BIAS))
         return np.concatenate(steps, axis=1)
 
     def _set_steps(self, inner: Indices) -> Indices:
@@ -175,7 +200,8 @@ class ForestLayout:
         for node in inner[self._is_set[inner]].tolist():
             masks: dict[int, int] = {}
             for code in self._codes(node):
-                masks[code & ~7] = masks.get(code & ~7, 0) | 1 << (code & 7)
+                bit = code % kernel.PLANE_BITS
+                masks[code - bit] = masks.get(code - bit, 0) | 1 << bit
             column, right = self._forest.column[node], self._forest.children[node, 1]
             steps += [
                 (node, right, self._plane(kernel.BIT_PLANE, column, first), mask, 0) for first, mask in masks.items()

@@ -198,6 +198,10 @@ class Graph:
             column if codes is None else column.look_up(codes, other=len(codes))
             for column, codes in zip(columns, forest.category_codes(len(columns)), strict=True)
         ]
+        # Moving the thresholds once is cheaper than rounding every row.
+        if rounded := [index for index, column in enumerate(coded) if column.operation == ops.SINGLE]:
+            forest = forest.unrounded(rounded)
+            coded = [column.operands[0] if column.operation == ops.SINGLE else column for column in coded]
         return self._parts(self.add(ops.FOREST, tuple(coded), forest), len(forest.bases))
 
     def host(self, function: HostFunction, operands: Sequence[Value], results: int = 1) -> list[Value]:

@@ -15,8 +15,9 @@ from shadowserve.models.core.forest_kernel import run_forest
 from shadowserve.models.core.machine import Pointer, compiled, pointer, shift, signed
 
 # The first words of a pool. Those that name an array hold its offset, in words.
-INSTRUCTION_COUNT, INSTRUCTIONS, REGISTER_COUNT, OUTPUTS, SCRATCH_SIZE = range(HEADER_WORDS := 5)
+INPUT_COUNT, INPUTS, INSTRUCTION_COUNT, INSTRUCTIONS, REGISTER_COUNT, OUTPUTS, SCRATCH_SIZE = range(HEADER_WORDS := 7)
 _ALIGNMENT: Final = 64
+_TILE: Final = 8  # rows that are read together, and that keep registers from falling into the same cache sets
 
 
 @compiled
@@ -137,21 +138,23 @@ def _build(digest: str) -> Callable[[NDArray[np.uint32], NDArray[np.float64], ND
         """Run a pool's instructions. Both matrices have a line per row, and may have any strides."""
         _ = digest
         pool, total = pointer(words, np.uint32), inputs.shape[0]
-        stride = min(total, ops.BLOCK)
+        stride = min(total, ops.BLOCK + _TILE)
         memory = np.empty(pool[SCRATCH_SIZE] + 8 * stride * pool[REGISTER_COUNT] + _ALIGNMENT, np.uint8)
         scratch = shift(pointer(memory, np.uint8), -signed(memory.ctypes.data) % _ALIGNMENT)
         registers = pointer(shift(scratch, pool[SCRATCH_SIZE]), np.float64)
         for start in range(0, total, ops.BLOCK):
             rows = min(total - start, ops.BLOCK)
+            for first in range(0, rows, _TILE):
+                for index in range(pool[INPUT_COUNT]):
+                    out, column = shift(registers, index * stride), pool[pool[INPUTS] + index]
+                    for i in range(first, min(first + _TILE, rows)):
+                        out[i] = inputs[np.uint64(start + i), column]
             for index in range(pool[INSTRUCTION_COUNT]):
                 word = shift(pool, pool[INSTRUCTIONS] + ops.WIDTH * index)
                 operation, out = signed(word[0]), shift(registers, word[1] * stride)
                 if operation < ops.INPUT:
                     a, b = shift(registers, word[2] * stride), shift(registers, word[3] * stride)
                     _arithmetic(operation, out, a, b, shift(registers, word[4] * stride), rows)
-                elif operation == ops.INPUT:
-                    for i in range(rows):
-                        out[i] = inputs[np.uint64(start + i), word[2]]
                 elif operation == ops.FOREST:
                     run_forest(pool, shift(pool, word[2]), shift(pool, word[3]), registers, stride, rows, scratch)
                 else:

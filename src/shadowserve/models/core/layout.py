@@ -25,14 +25,14 @@ def needed(outputs: Iterable[Value], given: Mapping[Value, int]) -> list[Value]:
 
 def lay_out(outputs: Sequence[Value], given: Mapping[Value, int]) -> NDArray[np.uint32]:
     """The pool that computes some outputs. Given values are read from those columns of the input."""
-    layout = _Layout()
     values = needed(outputs, given)
+    given = {
+        value: given.get(value, value.detail) for value in values if value in given or value.operation == ops.INPUT
+    }
+    layout = _Layout(given)
     last_user = {operand: value for value in values if value not in given for operand in value.operands}
     kept = set(outputs)
-    for value in values:
-        if value in given:
-            layout.emit(value, ops.INPUT, given[value])
-            continue
+    for value in (value for value in values if value not in given):
         layout.add(value)
         for operand in dict.fromkeys(value.operands):
             if last_user[operand] is value and operand not in kept:
@@ -41,14 +41,15 @@ def lay_out(outputs: Sequence[Value], given: Mapping[Value, int]) -> NDArray[np.
 
 
 class _Layout:
-    def __init__(self) -> None:
+    def __init__(self, inputs: Mapping[Value, int]) -> None:
+        self._columns = list(inputs.values())
         self._pool = Pool()
         self._pool.add([0] * kernel.HEADER_WORDS)
         self._instructions: list[list[int]] = []
-        self._registers: dict[Value, int] = {}
+        self._registers = {value: register for register, value in enumerate(inputs)}
         self._parts: dict[Value, list[int]] = {}
         self._free: list[int] = []
-        self._count = 1  # a tree that is one leaf reads register 0
+        self._count = max(len(inputs), 1)  # a tree that is one leaf reads register 0
         self._scratch = 0
 
     def _take(self) -> int:
@@ -61,7 +62,7 @@ class _Layout:
         if value in self._registers:
             self._free.append(self._registers[value])
 
-    def emit(self, value: Value, operation: int, *arguments: int) -> None:
+    def _emit(self, value: Value, operation: int, *arguments: int) -> None:
         self._registers[value] = self._take()
         self._instructions.append([operation, self._registers[value], *arguments, 0, 0, 0][: ops.WIDTH])
 
@@ -72,22 +73,20 @@ class _Layout:
             return
         operands = [self._registers[operand] for operand in value.operands]
         if operation < ops.INPUT:
-            self.emit(value, operation, *operands)
-        elif operation == ops.INPUT:
-            self.emit(value, operation, detail)
+            self._emit(value, operation, *operands)
         elif operation == ops.CONSTANT:
-            self.emit(value, operation, pool.add([float.fromhex(detail)], np.float64))
+            self._emit(value, operation, pool.add([float.fromhex(detail)], np.float64))
         elif operation in (ops.TABLE, ops.SEARCH):
             # A table is its first key, the result for other keys, and its items. A search is its edges.
             size = len(detail) - (2 if operation == ops.TABLE else 0)
-            self.emit(value, operation, pool.add(detail, np.float64), operands[0], size)
+            self._emit(value, operation, pool.add(detail, np.float64), operands[0], size)
         elif operation in (ops.LINEAR, ops.DISTANCE):
             # A number per term and the start; then the count, whether to add in float32, and the terms.
             numbers = np.frombuffer(detail[0])
             if len(numbers) != len(operands) + 1:
                 raise ValueError("a sum needs one number per term")
             terms = [len(operands), detail[1], *operands]
-            self.emit(value, operation, pool.add(numbers, np.float64), pool.add(terms))
+            self._emit(value, operation, pool.add(numbers, np.float64), pool.add(terms))
         else:
             forest = ForestLayout(detail, operands, pool)
             self._scratch = max(self._scratch, forest.scratch)
@@ -96,6 +95,8 @@ class _Layout:
 
     def finish(self, outputs: Sequence[Value]) -> NDArray[np.uint32]:
         header = {
+            kernel.INPUT_COUNT: len(self._columns),
+            kernel.INPUTS: self._pool.add(self._columns),
             kernel.INSTRUCTION_COUNT: len(self._instructions),
             kernel.INSTRUCTIONS: self._pool.add(self._instructions),
             kernel.REGISTER_COUNT: self._count,

@@ -1,4 +1,4 @@
-"""What Numba lacks: raw pointers, and a vector of one byte per row of a block.
+"""What Numba lacks: raw pointers, and a vector of one byte per row, for many rows.
 
 Pointers carry no length and no reference count, which keeps a one-row call short. The kernels stay in
 bounds because `layout.py` and `forest_layout.py` compute every index that they follow. The vector is
@@ -6,7 +6,7 @@ portable LLVM, which lowers it to the widest registers that the processor has.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, Final, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
@@ -15,16 +15,16 @@ from numba.core import types
 from numba.core.types.misc import CPointer
 from numba.extending import intrinsic, models, register_model
 
-from shadowserve.models.core.ops import BLOCK
+LANES: Final = 128  # more would not stay in the registers of AVX2
 
 Pointer: TypeAlias = Any
 # Signed, since Numba makes a float of the sum of a signed and an unsigned word.
 signed: Callable[[Any], int] = cast(Any, np.int64)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_BYTES = ir.VectorType(ir.IntType(8), BLOCK)
+_BYTES = ir.VectorType(ir.IntType(8), LANES)
 _WORD = ir.IntType(32)
-_WORDS = ir.VectorType(_WORD, BLOCK)
+_WORDS = ir.VectorType(_WORD, LANES)
 
 
 def compiled(function: Function) -> Function:
@@ -108,23 +108,38 @@ def zero_lanes(_: Any) -> Any:
     return _LANES(), lambda *_: ir.Constant(_BYTES, None)
 
 
-@_emitted
-def advance_lanes(_: Any, lanes: Any, plane: Any, step: Any) -> Any:
-    """Move to `target` the lanes that are at `source` and have `plane & mask > limit`.
+def _spread(builder: Any, word: Any) -> Any:
+    """A word that is one byte four times over, as that byte in every lane."""
+    return builder.bitcast(_repeat(builder, word, LANES // 4), _BYTES)
 
-    `step` points at those four bytes, each repeated to fill a word: mask, limit, source, target.
-    """
+
+@_emitted
+def load_lanes(_: Any, plane: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return builder.load(builder.bitcast(arguments[0], _BYTES.as_pointer()), align=1)
+
+    return _LANES(plane), emit
+
+
+@_emitted
+def mask_lanes(_: Any, lanes: Any, mask: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return builder.and_(arguments[0], _spread(builder, arguments[1]))
+
+    return _LANES(lanes, types.uint32), emit
+
+
+@_emitted
+def advance_lanes(_: Any, lanes: Any, tested: Any, step: Any) -> Any:
+    """Move to `target` the lanes that are at `source` and have `tested > limit`. `step` points at those three."""
 
     def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        current, plane_start, step_start = arguments
-        words = [builder.load(builder.gep(step_start, [_WORD(index)])) for index in range(4)]
-        mask, limit, source, target = (builder.bitcast(_repeat(builder, word, BLOCK // 4), _BYTES) for word in words)
-        bytes_ = builder.load(builder.bitcast(plane_start, _BYTES.as_pointer()), align=1)
-        passes = builder.icmp_unsigned(">", builder.and_(bytes_, mask), limit)
-        moves = builder.and_(passes, builder.icmp_unsigned("==", current, source))
+        current, bytes_, start = arguments
+        limit, source, target = (_spread(builder, builder.load(builder.gep(start, [_WORD(at)]))) for at in range(3))
+        moves = builder.and_(builder.icmp_signed(">", bytes_, limit), builder.icmp_signed("==", current, source))
         return builder.select(moves, target, current)
 
-    return _LANES(lanes, plane, step), emit
+    return _LANES(lanes, tested, step), emit
 
 
 @_emitted
@@ -132,7 +147,7 @@ def store_lanes(_: Any, lanes: Any, base: Any, destination: Any) -> Any:
     """Write `base + lane` as one word per lane."""
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        words = builder.add(builder.zext(arguments[0], _WORDS), _repeat(builder, arguments[1], BLOCK))
+        words = builder.add(builder.zext(arguments[0], _WORDS), _repeat(builder, arguments[1], LANES))
         builder.store(words, builder.bitcast(arguments[2], _WORDS.as_pointer()), align=4)
         return context.get_dummy_value()
 

@@ -27,7 +27,7 @@ TANH: Final = 20
 ERFC: Final = 21
 POWER: Final = 22
 
-# The first argument is a column of the input.
+# No instruction: the first registers are filled from the input before a block begins.
 INPUT: Final = 23
 
 # The first argument is an offset into the pool; `layout.py` says what lies there.
