@@ -53,25 +53,12 @@ def write_log(folder):
     write_service(folder, "loans", 'champion: {model: "plain:1"}\nchallengers: [{model: "piped:1", threshold: 0.5}]')
     write_service(folder, "loans", "segments: [region]", "eval")
     with Log(folder, "loans") as log:
-        store, route = Store(log.project.data), ("plain:1", 1.0, "plain:1")
+        store = Store(log.project.data)
         for batch in pyarrow.parquet.ParquetFile(folder / "scores.parquet").iter_batches(200_000):
-            features = b'{"income":50000,"age":30,"dti":0.4,"region":"%s"}'
-            rows = [
-                (
-                    name,
-                    None,
-                    features % region.encode(),
-                    None,
-                    {"region": region},
-                    *route,
-                    "01"[score >= 0.5],
-                    score,
-                    None,
-                )
-                for name, score, region in zip(*batch.select(["id", "old", "region"]).to_pydict().values(), strict=True)
-            ]
-            first = store.sealed()
-            log.journal.append(log.loaded.release.id, now := times.now(), rows)
+            names, scores, regions = batch.select(["id", "old", "region"]).to_pydict().values()
+            texts = [b'{"income":50000,"age":30,"dti":0.4,"region":"%s"}' % region.encode() for region in regions]
+            first, now = store.sealed(), times.now()
+            log.append(names, texts, scores, received=now, segments=[{"region": region} for region in regions])
             log.journal.tend()
             seal(store)
             same = {
@@ -82,11 +69,11 @@ def write_log(folder):
                 "model": "piped:1",
             }
             columns = {
-                field.name: pa.repeat(pa.scalar(same.get(field.name), field.type), len(rows))
+                field.name: pa.repeat(pa.scalar(same.get(field.name), field.type), len(batch))
                 for field in store.scores.schema
             }
-            columns |= {"sequence": pa.arange(first, first + len(rows)), "score": batch["new"]}
-            store.scores.append(pa.table(columns), {store.scored_mark("piped:1"): first + len(rows)})
+            columns |= {"sequence": pa.arange(first, first + len(batch)), "score": batch["new"]}
+            store.scores.append(pa.table(columns), {store.scored_mark("piped:1"): first + len(batch)})
     for table in store.tables:
         upkeep.compact(table, 1)
     return cost(*SHADOWSERVE, "labels", "loans", "labels.parquet", "--label=y", cwd=folder)

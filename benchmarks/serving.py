@@ -5,6 +5,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -143,6 +144,7 @@ def shadowserve(folder, *challengers):
     write_service(folder, "loans", service(*challengers))
     with Gateway(folder, env=KEYS) as gateway:
         yield gateway
+        time.sleep(1)  # for the requests that wrk left in progress
         answered = gateway.metric("rows_total", AUTHORIZED)
     assert run_json("status", cwd=folder)["endpoints"][0]["logged"] == answered
 

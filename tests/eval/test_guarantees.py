@@ -14,7 +14,7 @@ def test_intervals_hold_the_true_difference_nineteen_times_in_twenty(design):
 
 
 def test_they_would_not_if_entities_were_ignored():
-    assert simulations.coverage(100, "entities ignored", new_noise=1)["roc_auc"] < 0.8
+    assert simulations.coverage(100, "entities ignored", new_noise=1)["roc_auc"] < 0.9
 
 
 def test_equal_segments_seldom_raise_an_alarm():

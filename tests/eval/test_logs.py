@@ -12,7 +12,9 @@ from ..store.logs import Log
 from ..support import exported, run, run_json, write_service
 
 DAY = 86_400_000_000
-SERVICE = 'champion: {model: "logistic:1"}\nchallengers: [{model: "piped:1"}, {model: "points:1", threshold: 620, sample: 0.5}]\n'
+SERVICE = """champion: {model: "logistic:1"}
+challengers: [{model: "piped:1"}, {model: "points:1", threshold: 620, sample: 0.5}]
+"""
 
 
 def logged(project, service=SERVICE, moments=None, keep=None, **columns):

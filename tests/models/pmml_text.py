@@ -9,7 +9,8 @@ def document(fields, model, classes=None, transformations="", treatments=None):
     for name, kind in fields.items():
         kind, content = (kind, "") if isinstance(kind, str) else kind
         optype = "ordinal" if kind == "ordinal" else "categorical" if kind in ("string", "boolean") else "continuous"
-        dictionary += f'<DataField name="{name}" optype="{optype}" dataType="{kind.replace("ordinal", "string")}">{content}</DataField>'
+        kind = kind.replace("ordinal", "string")
+        dictionary += f'<DataField name="{name}" optype="{optype}" dataType="{kind}">{content}</DataField>'
         schema += f'<MiningField name="{name}" {(treatments or {}).get(name, "")}/>'
     values = "".join(f'<Value value="{name}"/>' for name in classes or ())
     kind = 'optype="categorical" dataType="string"' if classes else 'optype="continuous" dataType="double"'

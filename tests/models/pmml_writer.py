@@ -14,7 +14,8 @@ def _ensemble(function, method, trees, settings="", schema="{schema}", output=""
         f"{{inner}}{nodes}</TreeModel></Segment>"
         for nodes in trees
     )
-    return f'<MiningModel functionName="{function}" {settings}>{schema}{output}<Segmentation multipleModelMethod="{method}">{segments}</Segmentation></MiningModel>'
+    return f"""<MiningModel functionName="{function}" {settings}>{schema}{output}
+    <Segmentation multipleModelMethod="{method}">{segments}</Segmentation></MiningModel>"""
 
 
 def _nodes(at, predicate, describe, operators):

@@ -14,12 +14,18 @@ from .pmml_text import document
 
 SUM = document(
     {"income": "double", "dti": "double", "version": "double"},
-    """<RegressionModel functionName="classification" normalizationMethod="logit">{schema}<RegressionTable targetCategory="0"
-    intercept="-1"><NumericPredictor name="income" coefficient="3"/><NumericPredictor name="dti" coefficient="1"/>
-    <NumericPredictor name="version" coefficient="1"/></RegressionTable><RegressionTable targetCategory="1" intercept="0"/></RegressionModel>""",
+    """<RegressionModel functionName="classification" normalizationMethod="logit">{schema}
+    <RegressionTable targetCategory="0" intercept="-1">
+    <NumericPredictor name="income" coefficient="3"/><NumericPredictor name="dti" coefficient="1"/>
+    <NumericPredictor name="version" coefficient="1"/></RegressionTable>
+    <RegressionTable targetCategory="1" intercept="0"/></RegressionModel>""",
     classes=["0", "1"],
 )
-STATISTICS = "field,missing,min,max,mean,std,25%,50%,75%\nINCOME,0,0,2e5,52000,21000,3e4,5e4,7e4\ndti,9,0,2.5,0.375,0.25,0.1,0.3,0.7\nversion,0,3,3,3,0,3,3,3\n"
+STATISTICS = """field,missing,min,max,mean,std,25%,50%,75%
+INCOME,0,0,2e5,52000,21000,3e4,5e4,7e4
+dti,9,0,2.5,0.375,0.25,0.1,0.3,0.7
+version,0,3,3,3,0,3,3,3
+"""
 
 
 @pytest.fixture

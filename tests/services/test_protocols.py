@@ -61,6 +61,21 @@ def test_one_tensor_with_ids_is_logged_like_any_other_call(gateway, client):
     ]
 
 
+def test_a_lone_tensor_of_floats_is_logged_exactly_among_other_calls(gateway, client):
+    block = np.array([[1e22, 30, np.nan], [0.1, 1 / 3, -5e-324]])
+    for name in ("v", "w"):
+        scores = client.infer("loans", tensors({"x": block}), request_id=name).as_numpy("score")
+        assert (
+            gateway.predict("loans", dict(zip(INPUTS, block[1], strict=True)), id=f"{name}:2").json()["score"]
+            == scores[1]
+        )
+    logged = {row["id"]: [row[name] for name in INPUTS] for row in exported(gateway.project, "loans")}
+    assert [logged[f"w:{index}"] for index in range(3)] == [[1e22, 30, None], *[block[1].tolist()] * 2]
+    for columns in ({"x": np.array([[1, 30, np.inf]])}, {"x": np.array([[1, 30, np.inf]]), "more": np.ones(1)}):
+        with pytest.raises(InferenceServerException, match="dti: expected a finite value"):
+            client.infer("loans", tensors(columns))
+
+
 def test_a_bad_row_refuses_the_request_and_logs_none_of_it(gateway, client):
     with pytest.raises(InferenceServerException, match="row 1: age: missing"):
         client.infer("amounts", tensors({"x": np.array([[1, 30, 0], [1, np.nan, 0]])}), request_id="refused")

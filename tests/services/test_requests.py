@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import http.client
 import json
 import socket
 import time
@@ -179,6 +180,19 @@ def test_every_way_of_sending_a_body_works_twice_on_one_connection(gateway, pack
     assert replies.count(b"200 OK") == replies.count(b'"score"') == 2
 
 
+def test_requests_that_are_scored_together_keep_their_own_answers(gateway):
+    rows = as_requests(applicants(16, seed=6)[0])
+    rows[3] = {"age": "abc"}
+    expected = gateway.batch("regions", [{"id": number, "features": row} for number, row in enumerate(rows)])
+    connections = [http.client.HTTPConnection("127.0.0.1", gateway.port) for _ in rows]
+    for _ in range(20):
+        for number, (connection, row) in enumerate(zip(connections, rows, strict=True)):
+            connection.request("POST", "/v1/endpoints/regions/predict", json.dumps({"id": number, "features": row}))
+        assert [json.load(connection.getresponse()) for connection in connections] == expected
+    for connection in connections:
+        connection.close()
+
+
 def test_pipelined_requests_are_answered_in_order_even_behind_a_slow_one(gateway):
     large = json.dumps({"rows": [{"id": "first", "features": ROW}] * 3000}).encode()
     replies = exchange(gateway, HEAD + b"Content-Length: %d\r\n\r\n%s" % (len(large), large) + HEAD + LENGTH + BODY)
@@ -192,6 +206,7 @@ def test_pipelined_requests_are_answered_in_order_even_behind_a_slow_one(gateway
         (ROUTE, b"[]", {}, 400),
         (ROUTE, b'{"features": {"a": "\xff"}}', {}, 422),
         (ROUTE, b'{"features": {"a": %s1%s}}' % (b"[" * 40, b"]" * 40), {}, 400),
+        (ROUTE, b'{"features": {"a": %s1%s}}' % (b'["\\\\", "\\"]",' * 40, b',"["]' * 40), {}, 400),
         (ROUTE, b"[" * 1_000_000, {}, 400),
         (ROUTE, BODY.replace(b"north", b"[" * 100), {}, 200),
         (ROUTE, json.dumps(ROW).encode(), {}, 422),

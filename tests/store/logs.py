@@ -6,7 +6,7 @@ from shadowserve import times
 from shadowserve.project import Project
 from shadowserve.services.releases import Planner
 from shadowserve.store.catalog import Catalog
-from shadowserve.store.journal import Journal
+from shadowserve.store.journal import Entry, Journal
 
 
 class Log:
@@ -26,23 +26,14 @@ class Log:
 
     def write(self, ids, rows, moments=None, received=None):
         """One request, answered by a binary champion."""
+        release = self.loaded.release
+        scores = self.loaded.models[release.champion.model].predict(rows).scores.tolist()
+        texts, entities = [json.dumps(row).encode() for row in rows], [row.get(release.entity) for row in rows]
+        self.append(ids, texts, scores, moments, received, entities=entities)
+
+    def append(self, ids, texts, scores, moments=None, received=None, **more):
         release, classes = self.loaded.release, self.loaded.endpoint.classes
-        champion = release.champion
-        scores = self.loaded.models[champion.model].predict(rows).scores.tolist()
-        entries = [
-            (
-                name,
-                moment,
-                json.dumps(row).encode(),
-                row.get(release.entity),
-                None,
-                champion.model,
-                1.0,
-                champion.model,
-                classes[score >= champion.threshold],
-                score,
-                None,
-            )
-            for name, row, score, moment in zip(ids, rows, scores, moments or [None] * len(rows), strict=True)
-        ]
-        self.journal.append(release.id, received or times.now(), entries)
+        head = (release.id, received or times.now(), ids, moments or [None] * len(ids))
+        features = (b"".join(texts), list(map(len, texts)), [])
+        predictions = [classes[score >= release.champion.threshold] for score in scores]
+        self.journal.append(Entry(*head, *features, [release.champion.model] * len(ids), predictions, scores, **more))

@@ -1,13 +1,15 @@
 """Binds rows that callers sent to a model's inputs, by name."""
 
+import contextlib
 import difflib
 import math
 import re
 import struct
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from shadowserve.models.inputs import IS_REQUIRED, MISSING_TEXT, Input, RowError
 from shadowserve.names import plain
 
 Failures = dict[int, Sequence[Problem]]
+Row = TypeVar("Row")
 NO_INPUT = Problem(None, "the row has none of the model's inputs")
 
 _PLAIN_NUMBERS = frozenset((float, int))
@@ -126,17 +129,39 @@ class Binder:
             raise RowError([NO_INPUT])
         return numbers
 
+    def typed_rows(self, rows: Sequence[Sequence[Any]], words: Words) -> bytes:
+        """Lines for values that are finite and of their inputs' types, or else missing where that is allowed."""
+        if self.all_numbers:
+            with contextlib.suppress(struct.error):
+                return b"".join(starmap(self._pack, rows))
+        lines = []
+        for sent in rows:
+            values = [math.nan if value is None else value for value in sent]
+            for index in self._texts:
+                if type(text := values[index]) is str:
+                    if text == MISSING_TEXT or text in self.inputs[index].missing_texts:
+                        raise RowError([])
+                    values[index] = words[text]
+            lines.append(self._pack(*values))
+        return b"".join(lines)
+
+    def matrix(self, lines: bytes, rows: int) -> Matrix:
+        return np.ndarray((rows, len(self.inputs)), np.float64, lines)
+
     def rows(self, rows: Iterable[Mapping[str, Any]], words: Words) -> tuple[Matrix, Failures]:
         """A line per row; that of a row that failed is all missing."""
+        return self.each(rows, words, self.row)
+
+    def each(self, rows: Iterable[Row], words: Words, bind: Callable[[Row, Words], bytes]) -> tuple[Matrix, Failures]:
         lines: list[bytes] = []
         failures: Failures = {}
         for row in rows:
             try:
-                lines.append(self.row(row, words))
+                lines.append(bind(row, words))
             except RowError as error:
                 failures[len(lines)] = error.problems
                 lines.append(self._pack(*[math.nan] * len(self.inputs)))
-        return np.ndarray((len(lines), len(self.inputs)), np.float64, b"".join(lines)), failures
+        return self.matrix(b"".join(lines), len(lines)), failures
 
 
 def _sanitise(name: str) -> str:

@@ -1,6 +1,5 @@
 """A model that is ready to score: inputs, preprocessing and the model file, compiled as one program."""
 
-import contextlib
 import math
 import os
 import time
@@ -10,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 
 from shadowserve.errors import BundleError, DataError, ModelError, listing
@@ -22,6 +22,7 @@ from shadowserve.models.core.program import Program
 from shadowserve.models.core.words import Words
 from shadowserve.models.front_end import Head, ModelFile
 from shadowserve.models.inputs import Input, RowError
+from shadowserve.models.json_rows import Json, JsonBinder
 from shadowserve.models.manifest import Manifest, Recipe
 from shadowserve.models.preprocessing.build import build_features
 from shadowserve.models.result import Outputs, Result
@@ -31,6 +32,7 @@ Task = Literal["binary", "multiclass", "regression"]
 
 _COLUMN_ROWS = 8192
 _MATRIX_BLOCKS = 1024
+_SLOW_SECONDS = 0.0005
 _OPPOSITES = {"0": "1", "1": "0", "yes": "no", "no": "yes", "true": "false", "false": "true"}
 _NO_FAILURES: Failures = {}
 
@@ -128,34 +130,31 @@ class Model:
             reason_texts={code: text for text, code in graph.words.items()} if head.reasons else {},
         )
 
-    def binder_beside(self, others: Collection[str]) -> Binder:
+    def binder_beside(self, others: Collection[str]) -> JsonBinder:
         """A binder for an endpoint whose other models use some names."""
-        return Binder(self.inputs, self.binder.bare, others)
+        return JsonBinder(Binder(self.inputs, self.binder.bare, others))
 
-    def score_row(self, row: Mapping[str, Any], binder: Binder) -> Matrix:
-        """One line of output, laid out as `outputs` says. Raises RowError if the row does not fit."""
-        words = Words(self._words)
-        return self._program.run(np.ndarray((1, len(self.inputs)), np.float64, binder.row(row, words)), words)
-
-    def score_rows(self, rows: Sequence[Mapping[str, Any]], binder: Binder) -> Result:
+    def score_json(self, rows: Sequence[Json], binder: JsonBinder) -> Result:
+        """Score rows that are JSON objects."""
         words = Words(self._words)
         return self._finish(self._program, *binder.rows(rows, words), words)
 
     def warm_up(self) -> float:
-        """Score a made-up row a few times. Returns the seconds that one such row takes."""
+        """Score made-up rows a few times. Returns the seconds that each row adds to a small batch."""
         row = {
             spec.name: (spec.categories or [{"text": "", "boolean": True}.get(spec.type, 1.0)])[0]
             for spec in self.inputs
         }
-        return self.row_seconds(row, self.binder)
+        text, binder = msgspec.json.encode(row), JsonBinder(self.binder)
+        alone = self.seconds_for([text], binder)
+        return alone if alone > _SLOW_SECONDS else self.seconds_for([text] * 32, binder) / 32
 
-    def row_seconds(self, row: Mapping[str, Any], binder: Binder) -> float:
-        """The processor time for one row, which other processes' work does not inflate."""
+    def seconds_for(self, rows: Sequence[Json], binder: JsonBinder) -> float:
+        """The processor time for some rows, which other processes' work does not inflate."""
         spans: list[float] = []
         while len(spans) < 2 or (len(spans) < 7 and sum(spans) < 0.02):
             started = time.thread_time()
-            with contextlib.suppress(RowError):
-                self.score_row(row, binder)
+            self.score_json(rows, binder)
             spans.append(time.thread_time() - started)
         return sorted(spans)[(len(spans) - 1) // 2]
 
@@ -172,7 +171,8 @@ class Model:
         """Score a dict, a list of dicts, a DataFrame, an Arrow table or a 2-D array."""
         if isinstance(rows, dict):
             try:
-                return Result(self.outputs, self.score_row(rows, self.binder), _NO_FAILURES)
+                line = self.binder.matrix(self.binder.row(rows, words := Words(self._words)), 1)
+                return Result(self.outputs, self._program.run(line, words), _NO_FAILURES)
             except RowError:
                 rows = [rows]
         return self._run(self._program, rows)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import msgspec
 
-from shadowserve.jsontext import decode_features
 from shadowserve.models.model import Model
 from shadowserve.project import Project
 from shadowserve.services.children import Child, ChildError, Limits
@@ -51,8 +50,8 @@ def objection_to(project: Project, model: Model, release: Release) -> str | None
         sent = _recent_in_child(str(project.root.resolve()), release.endpoint)
     except ChildError:
         return f"{model.name} could not be tried on recent requests, because the store cannot be read."
-    rows = list(map(decode_features, msgspec.json.decode(sent, type=list[msgspec.Raw])))
-    problems = model.score_rows(rows, model.binder_beside(release.fields)).problems()
+    rows = msgspec.json.decode(sent, type=list[msgspec.Raw])
+    problems = model.score_json(rows, model.binder_beside(release.fields)).problems()
     if not problems:
         return None
     # Only the field is named: this may be logged, and a problem's text can quote a value.

@@ -1,7 +1,7 @@
 """The journal: what a gateway worker writes before it answers.
 
 Each worker holds a numbered slot, a folder of numbered segments, and appends to the last of them. A
-record is a marker, a length, a checksum and one request in MessagePack. A write survives the death of
+record is a marker, a length, a checksum and an `Entry` in MessagePack. A write survives the death of
 the process at once, and a power cut after the next `tend`.
 """
 
@@ -12,10 +12,8 @@ import threading
 import time
 import uuid
 import zlib
-from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
-from typing import TypeAlias
 
 import msgspec
 
@@ -26,20 +24,25 @@ HEADER = struct.Struct("<4sII")
 _SEGMENT_SECONDS = 2.0
 _PROBE_BYTES = 65_536
 
-Row: TypeAlias = tuple[
-    str,  # id
-    int | None,  # the event's time, if it was sent
-    bytes,  # the features, as JSON
-    str | None,  # entity
-    dict[str, str] | None,  # segments
-    str,  # the model that it was assigned to
-    float,  # the probability of that assignment
-    str,  # the model that answered
-    str | None,  # the class that was answered
-    float | None,  # the score, or a regression's value
-    list[float] | None,  # a multiclass model's probabilities
-]
-Entry: TypeAlias = tuple[str, int, list[Row]]  # release, time of receipt, rows
+
+class Entry(msgspec.Struct, array_like=True, gc=False):
+    """Rows that were answered together. A list has an item per row, or is empty where it does not apply."""
+
+    release: str
+    received: int
+    ids: list[str]
+    times: list[int | None]  # of the events, where they were sent
+    features: bytes  # JSON objects of these `lengths`; or else, for each row, a float64 for each of `names`
+    lengths: list[int]
+    names: list[str]
+    models: list[str]  # that answered
+    predictions: list[str] = []  # the classes that were answered
+    scores: list[float | None] = []  # or a regression's values
+    probabilities: list[list[float] | None] = []  # of a multiclass model
+    entities: list[str | None] = []
+    segments: list[dict[str, str]] = []
+    assigned: list[str] = []  # in a split: the model, and the chance of that assignment
+    chances: list[float] = []
 
 
 def source(data: Path) -> str:
@@ -77,9 +80,9 @@ class Journal:
         self._size, self._opened, self._is_torn = 0, time.monotonic(), False
         disk.sync(self._slot)
 
-    def append(self, release: str, received: int, rows: Sequence[Row]) -> None:
-        """Raises OSError unless the whole request was written."""
-        body = self._encode((release, received, rows))
+    def append(self, entry: Entry) -> None:
+        """Raises OSError unless the whole entry was written."""
+        body = self._encode(entry)
         record = HEADER.pack(MARKER, len(body), zlib.crc32(body)) + body
         with self._lock:
             try:
@@ -105,7 +108,7 @@ class Journal:
             if is_old or self._is_torn or os.fstat(self._file).st_nlink == 0:
                 self._turn()
             if self.failure is not None:
-                self.append(" " * _PROBE_BYTES, 0, [])
+                self.append(Entry("", 0, [], [], bytes(_PROBE_BYTES), [], [], []))
                 self.failure = None
         except OSError as error:
             self.failure = error.strerror

@@ -109,7 +109,7 @@ def import_labels(
         connection.register("given", given)
         connection.execute(_SORT)
         counts = LabelCounts(*connection.execute(_COUNT).fetchall()[0])
-        lookalike = connection.execute(_LOOKALIKE).fetchone() if counts.not_in_log else None
+        lookalike = next(iter(connection.execute(_LOOKALIKE).fetchall()), None) if counts.not_in_log else None
         fresh: pa.Table = connection.sql(
             "SELECT id, label, time, probability FROM sorted WHERE NOT known AND NOT conflicting"
         ).to_arrow_table()

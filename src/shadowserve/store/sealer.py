@@ -9,54 +9,33 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from shadowserve import disk
 from shadowserve.store import journal
-from shadowserve.store.journal import HEADER, MARKER, Entry, Row
-from shadowserve.store.tables import PREDICTIONS, TIME, Store
+from shadowserve.store.entries import as_table
+from shadowserve.store.journal import HEADER, MARKER, Entry
+from shadowserve.store.tables import PREDICTIONS, Store
 
 _COMMIT_BYTES = 48 << 20
 _OFFSET_BITS = 32  # a position is a segment's number, then an offset into it
-_ROW_COLUMNS = (
-    "id",
-    "time",
-    "features",
-    "entity",
-    "segments",
-    "assigned",
-    "probability",
-    "model",
-    "prediction",
-    "score",
-    "probabilities",
-)
 _DECODER = msgspec.msgpack.Decoder(Entry)
 
 
 @dataclass
 class _Batch:
     known_releases: set[str]
-    rows: list[Row] = field(default_factory=list)
-    releases: list[str] = field(default_factory=list)  # these three are per request
-    received: list[int] = field(default_factory=list)
-    sizes: list[int] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
     room: int = _COMMIT_BYTES
 
     def add(self, body: bytes) -> bool:
         try:
-            release, received, rows = _DECODER.decode(body)
+            entry = _DECODER.decode(body)
         except (msgspec.DecodeError, UnicodeError):
             return False
-        if rows and release not in self.known_releases:
-            return False
-        if rows:
-            self.rows += rows
-            self.releases.append(release)
-            self.received.append(received)
-            self.sizes.append(len(rows))
+        if entry.ids:
+            if entry.release not in self.known_releases:
+                return False
+            self.entries.append(entry)
         self.room -= len(body)
         return True
 
@@ -111,39 +90,6 @@ def _segments(slot: Path) -> list[Path]:
     return journal.segments(slot)
 
 
-def _table(store: Store, batch: _Batch) -> pa.Table:
-    first = store.sealed()
-    columns = {
-        name: pa.array(values, PREDICTIONS.field(name).type)
-        for name, values in zip(_ROW_COLUMNS, zip(*batch.rows, strict=True), strict=True)
-    }
-    request = pa.array(np.repeat(np.arange(len(batch.sizes)), batch.sizes))
-    columns["received"] = pa.array(batch.received, TIME).take(request)
-    columns["release"] = pa.array(batch.releases).take(request)
-    columns["time"] = pc.coalesce(columns["time"], columns["received"])
-    columns["source"] = pa.repeat(store.source, len(request))
-    columns["sequence"] = pa.array(np.arange(first, first + len(request)))
-
-    # What follows from the release and the model is worked out once for each pair of them.
-    pairs = pc.binary_join_element_wise(columns["release"], columns["model"], " ").dictionary_encode()
-    releases, facts = store.catalog.releases(), []
-    for pair in pairs.dictionary.to_pylist():
-        release, model = releases[pair.split()[0]], pair.split()[1]
-        role = next(role for role in (release.champion, *release.split) if role.model == model)
-        record = store.catalog.model(model)
-        facts.append(
-            (
-                release.endpoint,
-                "champion" if role is release.champion else "split",
-                role.threshold,
-                record and record.hash,
-            )
-        )
-    for name, values in zip(("endpoint", "role", "threshold", "model_hash"), zip(*facts, strict=True), strict=True):
-        columns[name] = pa.array(values, PREDICTIONS.field(name).type).take(pairs.indices)
-    return pa.table(columns)
-
-
 def _seal_once(store: Store, limits: dict[Path, int]) -> tuple[int, bool]:
     """One commit. Gives the rows sealed, and whether every slot has been read up to its limit."""
     batch, marks, finished, is_done = _Batch(set()), {}, [], True
@@ -163,12 +109,12 @@ def _seal_once(store: Store, limits: dict[Path, int]) -> tuple[int, bool]:
             finished += [path] * (not is_last)
         if position != before:
             marks[name] = position
+    rows = as_table(store, batch.entries) if batch.entries else PREDICTIONS.empty_table()
     if marks:
-        rows = _table(store, batch) if batch.rows else PREDICTIONS.empty_table()
         store.predictions.append(rows, marks | {store.sealed_mark: store.sealed() + len(rows)})
     for path in finished:
         path.unlink()
-    return len(batch.rows), is_done
+    return len(rows), is_done
 
 
 def seal(store: Store) -> int:

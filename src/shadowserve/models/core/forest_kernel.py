@@ -100,7 +100,7 @@ def _descend(nodes: Pointer, members: Pointer, has_sets: bool, node: int, row: P
         in_set = ((flags & IS_SET) != 0) & (value == value)
         bit = choose(in_set, signed(threshold + value), 0)
         child = choose(in_set, (members[bit >> 5] >> (bit & 31)) & 1, child)
-    return choose(value != value, flags & MISSING_CHILD, child)
+    return signed(choose(value != value, flags & MISSING_CHILD, child))
 
 
 @compiled

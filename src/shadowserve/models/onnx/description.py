@@ -41,9 +41,8 @@ class Description:
                     "save it with onnx.save(onnx.load(old), new, save_as_external_data=False)."
                 )
         self._graph = model.graph
-        self.may_stall = any(
-            node.op_type in _OPEN_ENDED for one in (model.graph, *model.functions) for node in one.node
-        )
+        nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+        self.may_stall = any(node.op_type in _OPEN_ENDED for node in nodes)
         self._makers = {name: node for node in model.graph.node for name in node.output}
 
     def _origin(self, name: str, through: set[str] = _UNCHANGING) -> str:

@@ -6,25 +6,38 @@ are answered straight from the parser's callback. uvicorn still accepts connecti
 
 import asyncio
 import time
-import zlib
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 import httptools
 
 from shadowserve.services.gateway import limits
-from shadowserve.services.gateway.replies import STATUS_LINES, Handler, Headers, Outcome, Reply, RequestError
-from shadowserve.services.logs import log_crash
+from shadowserve.services.gateway.bodies import inflate
+from shadowserve.services.gateway.replies import STATUS_LINES, Handler, Headers, Reply, RequestError, reply_for
 
 Router = Callable[[bytes, bytes, Headers, str], Handler]
 """From a method, a target, headers and the peer's address. Raises RequestError before the body is read."""
 
 _LINGER_SECONDS = 2.0
+_REMEMBERED_HEADS, _REMEMBERED_BYTES = 2048, 2048
 _TOO_LARGE = RequestError(413, f"The body is larger than the limit of {limits.BODY_BYTES >> 20} MB.")
 _OVERLOADED = RequestError(503, "The gateway is overloaded. Try again shortly.")
-_INTERNAL = RequestError(500, "The gateway failed on this request, and logged no prediction for it.")
+
+
+@dataclass(slots=True)
+class Head:
+    """What a request's line and headers come to."""
+
+    handler: Handler | RequestError
+    headers: Headers
+    size: int  # of the body
+    keep_alive: bool
+    wants_body: bool = True
+
+    def is_plain(self) -> bool:
+        return self.keep_alive and not isinstance(self.handler, RequestError) and b"expect" not in self.headers
 
 
 @dataclass
@@ -34,6 +47,7 @@ class Traffic:
     route: Router
     refused: Callable[[int], None]
     connections: set["Connection"] = field(default_factory=set)
+    heads: dict[tuple[str, bytes], Head] = field(default_factory=dict)  # by peer and bytes
     held_bytes: int = 0
 
     def enforce_deadlines(self) -> None:
@@ -51,8 +65,9 @@ class Connection(asyncio.Protocol):
         self._chunks: list[bytes] = []
         self._handler: Handler | RequestError | None = None  # None until the headers are complete
         self._head_bytes = self._body_bytes = self._held = 0
-        self._backlog: deque[tuple[Handler | RequestError, Headers, bytes, bool, bool]] = deque()
-        self._work: asyncio.Future[None] | None = None
+        self._backlog: deque[tuple[Head, bytes]] = deque()
+        self._current: Head | None = None  # of the request whose reply is awaited
+        self._latest: Head | None = None
         self._is_reading = self._is_ending = self._is_deaf = self._is_blocked = False
         self._activity, self._seen, self._since = 0, -1, 0.0
 
@@ -74,7 +89,7 @@ class Connection(asyncio.Protocol):
     def eof_received(self) -> bool:
         """A caller that has finished sending may still be waiting for its answer."""
         self._is_ending = True
-        return self._work is not None and self._transport.get_extra_info("sslcontext") is None
+        return self._current is not None and self._transport.get_extra_info("sslcontext") is None
 
     def pause_writing(self) -> None:
         self._is_blocked = True
@@ -85,6 +100,25 @@ class Connection(asyncio.Protocol):
         self._drain()
 
     def data_received(self, data: bytes) -> None:
+        """A caller sends the same few heads again and again, so what the parser made of each is remembered."""
+        is_idle = not (self._is_reading or self._is_deaf or self._is_blocked or self._backlog) and self._current is None
+        if not is_idle or (end := data.find(b"\r\n\r\n", 0, _REMEMBERED_BYTES) + 4) < 4:
+            self._parse(data)
+            return
+        key, heads = (self._peer, data[:end]), self._traffic.heads
+        if (head := heads.get(key)) is not None and head.size == len(data) - end:
+            self._hold(head.size)
+            self._begin(head, data[end:])
+            self._activity += 1
+            return
+        self._latest = None
+        self._parse(data)
+        if (head := self._latest) is not None and head.size == len(data) - end and head.is_plain():
+            if len(heads) >= _REMEMBERED_HEADS:
+                heads.clear()
+            heads[key] = head
+
+    def _parse(self, data: bytes) -> None:
         if self._is_deaf:
             return
         try:
@@ -106,7 +140,7 @@ class Connection(asyncio.Protocol):
             return
         lines = [b"%s %s HTTP/1.1" % (method, self._target), *(b"%s: %s" % pair for pair in headers.items()), b"", rest]
         self._parser = httptools.HttpRequestParser(self)
-        self.data_received(b"\r\n".join(lines))
+        self._parse(b"\r\n".join(lines))
 
     def on_message_begin(self) -> None:
         self._target, self._headers, self._handler = b"", {}, None
@@ -131,7 +165,7 @@ class Connection(asyncio.Protocol):
             self._handler = error
         if int(headers.get(b"content-length", 0)) > limits.BODY_BYTES:
             self._give_up(self._handler if isinstance(self._handler, RequestError) else _TOO_LARGE)
-        elif b"expect" in headers and self._work is None:
+        elif b"expect" in headers and self._current is None:
             self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def on_body(self, chunk: bytes) -> None:
@@ -153,9 +187,9 @@ class Connection(asyncio.Protocol):
         self._activity += 1
         body, parser = b"".join(self._chunks), self._parser
         self._chunks.clear()
-        self._backlog.append(
-            (self._handler, self._headers, body, parser.should_keep_alive(), parser.get_method() == b"HEAD")
-        )
+        keep_alive, wants_body = parser.should_keep_alive(), parser.get_method() != b"HEAD"
+        self._latest = Head(self._handler, self._headers, len(body), keep_alive, wants_body)
+        self._backlog.append((self._latest, body))
         self._drain()
 
     def _hold(self, size: int) -> None:
@@ -164,44 +198,47 @@ class Connection(asyncio.Protocol):
 
     def _drain(self) -> None:
         """Answer requests in the order in which they came."""
-        while self._backlog and self._work is None and not self._is_blocked:
-            handler, headers, body, keep_alive, is_head = self._backlog.popleft()
-            outcome: Outcome
-            try:
-                if isinstance(handler, RequestError):
-                    outcome = handler.reply
-                    self._traffic.refused(outcome[0])
-                else:
-                    outcome = handler(headers, _inflate(body, headers) if b"content-encoding" in headers else body)
-            except Exception as error:
-                outcome = _reply_for(error)
-            if isinstance(outcome, tuple):
-                self._send(outcome, len(body), keep_alive, is_head)
-            else:
-                self._work = asyncio.ensure_future(self._finish(outcome, len(body), keep_alive, is_head))
+        while self._backlog and self._current is None and not self._is_blocked:
+            self._begin(*self._backlog.popleft())
         if self._backlog:
             self._transport.pause_reading()
         elif not self._is_blocked and not self._transport.is_reading() and not self._transport.is_closing():
             self._transport.resume_reading()
 
-    async def _finish(self, outcome: Awaitable[Reply], size: int, keep_alive: bool, is_head: bool) -> None:
+    def _begin(self, head: Head, body: bytes) -> None:
+        handler, headers = head.handler, head.headers
+        reply: Reply | None
         try:
-            reply = await outcome
+            if isinstance(handler, RequestError):
+                reply = handler.reply
+                self._traffic.refused(reply[0])
+            else:
+                reply = handler(
+                    headers, inflate(body, headers) if b"content-encoding" in headers else body, self._finish
+                )
         except Exception as error:
-            reply = _reply_for(error)
-        self._work = None
-        self._activity += 1
-        if not self._transport.is_closing():
-            self._send(reply, size, keep_alive, is_head)
-            self._drain()
+            reply = reply_for(error)
+        if reply is None:
+            self._current = head
+        else:
+            self._send(reply, head)
 
-    def _send(self, reply: Reply, size: int, keep_alive: bool, is_head: bool) -> None:
+    def _finish(self, reply: Reply) -> None:
+        head, self._current = self._current, None
+        self._activity += 1
+        if head is not None and not self._transport.is_closing():
+            self._send(reply, head)
+            if self._backlog:
+                self._drain()
+
+    def _send(self, reply: Reply, head: Head) -> None:
         status, headers, body = reply
-        self._hold(-size)
-        is_last = not keep_alive or (self._is_ending and not self._backlog)
+        self._hold(-head.size)
+        is_last = not head.keep_alive or (self._is_ending and not self._backlog)
         headers += b"connection: close\r\n" if is_last else b"connection: keep-alive\r\n"
         self._transport.write(
-            b"%s%scontent-length: %d\r\n\r\n%s" % (STATUS_LINES[status], headers, len(body), b"" if is_head else body)
+            b"%s%scontent-length: %d\r\n\r\n%s"
+            % (STATUS_LINES[status], headers, len(body), body if head.wants_body else b"")
         )
         if is_last:
             self._backlog.clear()
@@ -218,12 +255,12 @@ class Connection(asyncio.Protocol):
             self._is_deaf, self._is_reading = True, False
             self._hold(-sum(map(len, self._chunks)))
             self._chunks.clear()
-            self._backlog.append((error, {}, b"", False, False))
+            self._backlog.append((Head(error, {}, 0, keep_alive=False), b""))
             self._drain()
 
     def check(self, now: float) -> None:
         """Called a few times a second, which spares each request a timer."""
-        if self._activity != self._seen or self._work is not None:
+        if self._activity != self._seen or self._current is not None:
             self._seen, self._since = self._activity, now
         elif now - self._since > limits.READ_SECONDS and (self._is_blocked or self._transport.is_closing()):
             self._transport.abort()
@@ -242,31 +279,5 @@ class Connection(asyncio.Protocol):
         asyncio.get_running_loop().call_later(0.25, self._close_if_idle)
 
     def _close_if_idle(self) -> None:
-        if not self._is_reading and self._work is None and not self._backlog:
+        if not self._is_reading and self._current is None and not self._backlog:
             self._transport.close()
-
-
-def _reply_for(error: Exception) -> Reply:
-    if isinstance(error, RequestError):
-        return error.reply
-    log_crash("request failed", error)
-    return _INTERNAL.reply
-
-
-def _inflate(body: bytes, headers: Headers) -> bytes:
-    encoding = headers[b"content-encoding"].strip().lower()
-    # Some Java clients name the character set here.
-    if encoding in (b"identity", b"utf-8", b""):
-        return body
-    if encoding not in (b"gzip", b"deflate"):
-        raise RequestError(415, "The Content-Encoding must be gzip or deflate.")
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
-    try:
-        inflated = inflater.decompress(body, limits.BODY_BYTES + 1)
-    except zlib.error:
-        inflated = b""
-    if len(inflated) > limits.BODY_BYTES:
-        raise RequestError(413, f"The body is larger than the limit of {limits.BODY_BYTES >> 20} MB once decompressed.")
-    if not inflater.eof or inflater.unused_data:
-        raise RequestError(400, f"The body is not one whole {encoding.decode()} stream.")
-    return inflated

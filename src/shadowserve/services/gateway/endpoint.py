@@ -1,125 +1,26 @@
-"""An endpoint's data plane, which every protocol calls: route, score, decide, log."""
+"""An endpoint's data plane, which every protocol calls: route, score, log, reply."""
 
 import hashlib
 import math
-import os
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import count
-from typing import Any, TypeAlias
+from typing import Any, cast
 
 import msgspec
 
-from shadowserve.models.core.graph import Problem
-from shadowserve.models.inputs import RowError
-from shadowserve.models.model import Model
-from shadowserve.models.result import FAULT, SCORE, VALUE
+from shadowserve.jsontext import decode_features
+from shadowserve.models.json_rows import Json
 from shadowserve.names import field_text, plain
-from shadowserve.services import fit
+from shadowserve.services.gateway.arms import Arm
+from shadowserve.services.gateway.calls import Answer, Calls, Failure, Job
 from shadowserve.services.gateway.metrics import Metrics
-from shadowserve.services.gateway.replies import RequestError, encode
+from shadowserve.services.gateway.replies import Reply, RequestError, encode
 from shadowserve.services.releases import Loaded
-from shadowserve.store.catalog import Role
-from shadowserve.store.journal import Journal, Row
+from shadowserve.store.journal import Entry, Journal
 from shadowserve.store.privacy import Pseudonyms
 
-Call: TypeAlias = tuple[str, int | None, dict[str, Any], Any]
-"""One row as it was sent: its id, its time, its features, and those as JSON."""
-
 _RAW_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_ID_PREFIX, _ID_NUMBERS = f"r{os.urandom(8).hex()}-", count()
-
-
-def new_id() -> str:
-    return f"{_ID_PREFIX}{next(_ID_NUMBERS)}"
-
-
-class Answer(msgspec.Struct, omit_defaults=True, gc=False):
-    id: str
-    prediction: str | float
-    score: float | msgspec.UnsetType | None = msgspec.UNSET
-    threshold: float | msgspec.UnsetType | None = msgspec.UNSET
-    model: str = ""
-    probabilities: dict[str, float] | None = None
-    reasons: list[str] | None = None
-
-
-class Failure(msgspec.Struct):
-    id: str | None
-    error: str
-    fields: list[Problem]
-
-
-def failure(row_id: str | None, problems: Sequence[Problem]) -> Failure:
-    fields = [problem for problem in problems if problem.field is not None]
-    return Failure(row_id, "; ".join(map(str, problems[:10])) + ("; and more" if len(problems) > 10 else ""), fields)
-
-
-class _Arm:
-    """A model that answers callers."""
-
-    def __init__(self, model: Model, role: Role, loaded: Loaded, metrics: Metrics) -> None:
-        endpoint = loaded.endpoint
-        self.model, self.name, self.threshold = model, role.model, role.threshold
-        self.binder = model.binder_beside(loaded.release.fields)
-        self.key = f"{endpoint.name}\t{role.model}"
-        self.seconds = metrics.histogram("request_seconds", endpoint.name, role.model)
-        self._task, self._classes, self._outputs = endpoint.task, endpoint.classes, model.outputs
-        self._names, self._order = fit.class_names(model, endpoint), fit.class_order(model, endpoint)
-        kind = fit.score_kind(model)
-        self._is_lower, self._unseen = kind == "lower", metrics.counters["unseen_categories"]
-        self._scores = (
-            metrics.histogram("score", endpoint.name, role.model)
-            if kind == "probability" and self._task == "binary"
-            else None
-        )
-        self._is_plain = not self._outputs.categorical and self._outputs.reasons.start == self._outputs.reasons.stop
-
-    def answer_one(self, call: Call) -> Answer | Failure:
-        try:
-            return self._decide(call[0], self.model.score_row(call[2], self.binder).tolist()[0])
-        except RowError as error:
-            return failure(call[0], error.problems)
-
-    def answer(self, calls: Sequence[Call]) -> list[Answer | Failure]:
-        if len(calls) == 1:
-            return [self.answer_one(calls[0])]
-        result = self.model.score_rows([call[2] for call in calls], self.binder)
-        failures, decide = result.failures, self._decide
-        return [
-            failure(call[0], failures[index]) if index in failures else decide(call[0], line)
-            for index, (call, line) in enumerate(zip(calls, result.lines.tolist(), strict=True))
-        ]
-
-    def _decide(self, row_id: str, line: list[float]) -> Answer | Failure:
-        outputs = self._outputs
-        if not self._is_plain:
-            for field, is_unseen in zip(outputs.categorical, line[outputs.unseen], strict=True):
-                if is_unseen:
-                    self._unseen[f"{self.key}\t{field}"] += 1
-        if line[FAULT] >= 0:
-            return failure(row_id, [outputs.problems[int(line[FAULT])]])
-        if self.threshold is not None:
-            score = line[SCORE]
-            is_positive = score <= self.threshold if self._is_lower else score >= self.threshold
-            answer = Answer(row_id, self._classes[is_positive], score, self.threshold, self.name)
-            if self._scores is not None:
-                self._scores.observe(score)
-        elif self._task == "regression":
-            answer = Answer(row_id, line[VALUE], model=self.name)
-        elif self._task == "binary":
-            answer = Answer(row_id, self._names[int(line[VALUE])], None, None, self.name)
-        else:
-            answer = Answer(row_id, self._names[int(line[VALUE])], None, model=self.name)
-            if outputs.probabilities is not None:
-                probabilities = line[outputs.probabilities]
-                answer.score = max(probabilities)
-                answer.probabilities = {
-                    name: probabilities[at] for name, at in zip(self._classes, self._order, strict=True)
-                }
-        if not self._is_plain:
-            answer.reasons = outputs.reasons_in(line) or None
-        return answer
 
 
 class Endpoint:
@@ -130,23 +31,52 @@ class Endpoint:
         self.name, self.record, self.release_id = release.endpoint, loaded.endpoint, release.id
         self._journal, self._counters = journal, metrics.counters
         self._arms = {
-            role.model: _Arm(loaded.models[role.model], role, loaded, metrics)
+            role.model: Arm(loaded.models[role.model], role, loaded, metrics)
             for role in (release.champion, *release.split)
         }
         self.champion = self._arms[release.champion.model]
-        self.inputs = list({spec.name: spec for arm in self._arms.values() for spec in arm.model.inputs}.values())
+        models = [arm.model for arm in self._arms.values()]
+        self.inputs = list({spec.name: spec for model in models for spec in model.inputs}.values())
         self.input_names = [spec.name for spec in self.inputs]
         self._hidden = set(map(plain, release.redact))
         self._segments = [field for field in release.segments if plain(field) not in self._hidden]
         self._pseudonyms = pseudonyms if plain(release.entity or "") in self._hidden else None
-        self._is_plain = not (release.entity or self._segments or self._hidden)
-        self.row_seconds = sum(arm.model.warm_up() for arm in self._arms.values())
-        if any(arm.model.may_stall for arm in self._arms.values()):
-            self.row_seconds = math.inf
+        reads_fields = release.entity or self._segments or self._hidden
+        self.takes_vectors = not reads_fields and self.champion.model.binder.all_numbers
+        self.row_seconds = sum(math.inf if model.may_stall else model.warm_up() for model in models)
 
-    def _assign(self, features: Mapping[str, Any]) -> tuple[_Arm, float]:
+    def serve(self, jobs: Sequence[Job]) -> list[Reply]:
+        """Score some requests together, and journal their answers in one write. Their calls are of one kind."""
+        calls = jobs[0].calls
+        if len(jobs) > 1:
+            calls = Calls([], [], [], calls.are_vectors)
+            for job in jobs:
+                calls.ids += job.calls.ids
+                calls.times += job.calls.times
+                calls.features += job.calls.features
+        fields = list(map(_fields, calls.features)) if self.release.entity or self._segments else []
+        routes = list(map(self._assign, fields)) if self.release.split else []
+        results = self._answer_split(calls, routes) if routes else self.champion.answer(calls)
+
+        replies, given, end = [], list[int](), 0
+        for job in jobs:
+            start, end = end, end + len(job.calls.ids)
+            replies.append(reply := job.reply(results[start:end]))
+            if reply[0] == 200:
+                given += range(start, end)
+        if failed := list(map(type, results)).count(Failure):
+            self._counters["row_errors"][self.name] += failed
+            given = [at for at in given if isinstance(results[at], Answer)]
+        if len(given) < len(results):
+            calls, results = calls.take(given), [results[at] for at in given]
+            fields, routes = fields and [fields[at] for at in given], routes and [routes[at] for at in given]
+        if given and (refusal := self._log(self._entry(calls, cast(list[Answer], results), fields, routes), jobs)):
+            return [refusal if reply[0] == 200 else reply for reply in replies]
+        return replies
+
+    def _assign(self, fields: Mapping[str, Any]) -> tuple[Arm, float]:
         """The same entity always draws the same number, in every worker and after every restart."""
-        entity = field_text(features, self.release.entity or "")
+        entity = field_text(fields, self.release.entity or "")
         if not entity:
             return self.champion, 1.0
         draw = int.from_bytes(hashlib.blake2b(f"{self.name}\0{entity}".encode(), digest_size=8).digest()) / 2**64
@@ -156,90 +86,77 @@ class Endpoint:
                 return self._arms[role.model], role.share
         return self.champion, 1 - taken
 
-    def answer(self, calls: Sequence[Call]) -> list[Answer | Failure]:
-        """Nothing is logged yet: pass the results to `log` before any of them leaves the gateway."""
-        if not self.release.split:
-            return self.champion.answer(calls)
-        assigned, results = [self._assign(call[2])[0] for call in calls], dict[int, Answer | Failure]()
-        for arm in dict.fromkeys([*(arm for arm in assigned if arm is not self.champion), self.champion]):
-            # The champion comes last, and also takes the rows on which another model failed.
-            own = [
-                at
-                for at, one in enumerate(assigned)
-                if one is arm or (arm is self.champion and isinstance(results[at], Failure))
-            ]
-            results.update(zip(own, arm.answer([calls[at] for at in own]), strict=True))
-        return [results[at] for at in range(len(calls))]
+    def _answer_split(self, calls: Calls, routes: Sequence[tuple[Arm, float]]) -> list[Answer | Failure]:
+        """The champion comes last, and also takes the rows on which another model failed."""
+        results: dict[int, Answer | Failure] = {}
+        for arm in {arm for arm, _ in routes} - {self.champion}:
+            own = [at for at, (assigned, _) in enumerate(routes) if assigned is arm]
+            results.update(zip(own, arm.answer(calls.take(own)), strict=True))
+        if rest := [at for at in range(len(routes)) if not isinstance(results.get(at), Answer)]:
+            results.update(zip(rest, self.champion.answer(calls.take(rest)), strict=True))
+        return [results[at] for at in range(len(routes))]
 
-    def _row(self, call: Call, answer: Answer) -> Row:
-        row_id, moment, features, text = call
-        entity, segments, assigned, probability = None, None, answer.model, 1.0
-        if not self._is_plain:
-            if self.release.entity is not None:
-                entity = field_text(features, self.release.entity) or None
-                entity = self._pseudonyms(entity) if entity and self._pseudonyms else entity
-            if self._segments:
-                segments = {
-                    field: value for field in self._segments if (value := field_text(features, field)) is not None
-                }
-            if self._hidden:
-                text = encode(
-                    {name: value for name, value in _RAW_FIELDS(text).items() if plain(name) not in self._hidden}
-                )
-            if self.release.split:
-                arm, probability = self._assign(features)
-                assigned = arm.name
-        if isinstance(answer.prediction, float):
-            return (
-                row_id,
-                moment,
-                bytes(text),
-                entity,
-                segments,
-                assigned,
-                probability,
-                answer.model,
-                None,
-                answer.prediction,
-                None,
-            )
-        score = answer.score if isinstance(answer.score, float) else None
-        probabilities = None if answer.probabilities is None else list(answer.probabilities.values())
-        return (
-            row_id,
-            moment,
-            bytes(text),
-            entity,
-            segments,
-            assigned,
-            probability,
-            answer.model,
-            answer.prediction,
-            score,
-            probabilities,
+    def _entry(
+        self, calls: Calls, answers: list[Answer], fields: list[dict[str, Any]], routes: list[tuple[Arm, float]]
+    ) -> Entry:
+        features = list(map(self._redacted, calls.features)) if self._hidden else calls.features
+        entry = Entry(
+            self.release_id,
+            time.time_ns() // 1000,
+            calls.ids,
+            calls.times,
+            b"".join(features),
+            [] if calls.are_vectors else list(map(len, features)),
+            self.input_names if calls.are_vectors else [],
+            [answer.model for answer in answers],
         )
+        predictions: list[Any] = [answer.prediction for answer in answers]
+        if self.record.classes:
+            entry.predictions, entry.scores = predictions, cast(Any, [answer.score for answer in answers])
+        else:
+            entry.scores = predictions
+        if self.record.task == "multiclass":
+            entry.probabilities = [[*one.probabilities.values()] if one.probabilities else None for one in answers]
+        if self.release.entity is not None:
+            entry.entities = [field_text(row, self.release.entity) or None for row in fields]
+            if self._pseudonyms is not None:
+                entry.entities = [entity and self._pseudonyms(entity) for entity in entry.entities]
+        if self._segments:
+            entry.segments = [
+                {name: value for name in self._segments if (value := field_text(row, name)) is not None}
+                for row in fields
+            ]
+        if routes:
+            entry.assigned, entry.chances = [arm.name for arm, _ in routes], [chance for _, chance in routes]
+        return entry
 
-    def log(self, calls: Sequence[Call], results: Sequence[Answer | Failure], started: float) -> None:
-        """Journal the answers among some results. Raises RequestError if that cannot be done."""
-        rows = [
-            self._row(call, result) for call, result in zip(calls, results, strict=True) if isinstance(result, Answer)
-        ]
-        counters, arm = self._counters, self.champion
-        if len(rows) < len(results):
-            counters["row_errors"][self.name] += len(results) - len(rows)
-        if not rows:
-            return
+    def _redacted(self, features: Json) -> Json:
+        return encode({name: value for name, value in _RAW_FIELDS(features).items() if plain(name) not in self._hidden})
+
+    def _log(self, entry: Entry, jobs: Sequence[Job]) -> Reply | None:
+        """Gives what to reply instead, if the answers may not leave the gateway."""
         try:
-            self._journal.append(self.release_id, time.time_ns() // 1000, rows)
+            self._journal.append(entry)
         except OSError as error:
             if not self.release.best_effort:
-                raise RequestError(
-                    503, f"The prediction could not be logged ({error.strerror}), so it is not given."
-                ) from None
-            counters["unlogged_rows"][self.name] += len(rows)
-        if self.release.split:
-            counters["rows"].update(self._arms[row[7]].key for row in rows)
-            arm = self._arms[rows[0][7]]
-        else:
-            counters["rows"][arm.key] += len(rows)
-        arm.seconds.observe(time.perf_counter() - started)
+                message = f"The prediction could not be logged ({error.strerror}), so it is not given."
+                return RequestError(503, message).reply
+            self._counters["unlogged_rows"][self.name] += len(entry.ids)
+        counts = Counter(entry.models) if self.release.split else {self.champion.name: len(entry.ids)}
+        now = time.perf_counter()
+        for model, count in counts.items():
+            self._counters["rows"][self._arms[model].key] += count
+        # Each request is timed under the model that answered the first row.
+        answering = dict(zip(entry.ids, entry.models, strict=True)) if len(counts) > 1 else {}
+        for job in jobs:
+            first = answering.get(job.calls.ids[0]) if answering and job.calls.ids else None
+            self._arms[first or entry.models[0]].seconds.waiting.append(now - job.started)
+        return None
+
+
+def _fields(features: Json) -> dict[str, Any]:
+    """What is no JSON object fails when it is scored."""
+    try:
+        return decode_features(features)
+    except (msgspec.DecodeError, UnicodeError):
+        return {}

@@ -7,6 +7,8 @@ The protocol has no nulls, row ids or failures of single rows. Ours: NaN or null
 import math
 import struct
 from collections.abc import Sequence
+from functools import partial
+from operator import attrgetter
 from time import perf_counter
 from typing import Any
 
@@ -15,14 +17,16 @@ import numpy as np
 
 from shadowserve.errors import listing
 from shadowserve.services.gateway import limits
-from shadowserve.services.gateway.endpoint import Answer, Call, Endpoint, Failure, new_id
-from shadowserve.services.gateway.native import parse
+from shadowserve.services.gateway.bodies import parse
+from shadowserve.services.gateway.calls import Answer, Calls, Failure, Job, new_id, new_ids
+from shadowserve.services.gateway.endpoint import Endpoint
 from shadowserve.services.gateway.replies import JSON, Headers, Reply, RequestError, encode
 
 ROW_ID = "row_id"
 _KINDS = {"BOOL": "?", "FP16": "<f2", "FP32": "<f4", "FP64": "<f8", "BYTES": "O"}
 _KINDS |= {f"{sign}INT{8 * size}": f"<{code}{size}" for sign, code in (("", "i"), ("U", "u")) for size in (1, 2, 4, 8)}
 _DATATYPES = {"number": "FP64", "boolean": "BOOL", "text": "BYTES"}
+_INFINITE = msgspec.Raw(b"1e999")
 _LENGTH = struct.Struct("<I")
 
 
@@ -48,14 +52,26 @@ class _Request(msgspec.Struct, gc=False):
     outputs: list[_Wanted] | None = None
 
 
-_QUICK, _LENIENT = (msgspec.json.Decoder(_Request).decode, msgspec.json.Decoder(_Request, float_hook=float).decode)
+class _FloatTensor(_Tensor, gc=False):
+    data: list[float]
+
+
+class _FloatRequest(_Request, gc=False):
+    inputs: list[_FloatTensor]  # type: ignore[assignment]
+
+
+_FLOATS, _ANY = msgspec.json.Decoder(_FloatRequest).decode, msgspec.json.Decoder(_Request, float_hook=float).decode
 
 
 def _decode(text: bytes) -> _Request:
+    """Whole numbers, which may be too large for a float, are kept as they are unless the datatype says otherwise."""
     try:
-        return _QUICK(text)
+        request = _FLOATS(text)
+        if all(tensor.datatype[:2] == "FP" for tensor in request.inputs):
+            return request
     except msgspec.ValidationError:
-        return _LENIENT(text)
+        pass
+    return _ANY(text)
 
 
 def _bad(tensor: _Tensor, problem: str) -> RequestError:
@@ -116,42 +132,56 @@ def _read(headers: Headers, body: bytes) -> tuple[_Request, list[list[Any]], int
     return request, columns, rows
 
 
-def _calls(endpoint: Endpoint, request: _Request, columns: list[list[Any]], rows: int) -> list[Call]:
-    names, order = [tensor.name for tensor in request.inputs], endpoint.input_names
-    ids = None
+def _ids(request: _Request, columns: list[list[Any]], rows: int) -> list[str]:
+    """Takes the input that holds them, if there is one, out of the request and the columns."""
+    names, ids = [tensor.name for tensor in request.inputs], None
     if ROW_ID in names:
         del request.inputs[names.index(ROW_ID)]
         ids = columns.pop(names.index(ROW_ID))
-        names.remove(ROW_ID)
         if len(ids) != rows or not all(type(one) in (str, int) for one in ids):
             raise RequestError(400, f'The input "{ROW_ID}" needs one text or whole number per row.')
     elif request.id:
         ids = [request.id] if rows == 1 else [f"{request.id}:{index}" for index in range(rows)]
-    ids = [new_id() for _ in range(rows)] if ids is None else [str(one) or new_id() for one in ids]
-    if ids and max(map(len, ids)) > limits.ID_CHARACTERS:
+    if ids is None:
+        return new_ids(rows)
+    texts = [str(one) or new_id() for one in ids]
+    if max(map(len, texts), default=0) > limits.ID_CHARACTERS:
         raise RequestError(422, f"An id is longer than {limits.ID_CHARACTERS} characters.")
+    return texts
+
+
+def _calls(endpoint: Endpoint, request: _Request, columns: list[list[Any]], rows: int) -> Calls:
+    ids, order, width = _ids(request, columns, rows), endpoint.input_names, len(endpoint.input_names)
+    times: list[int | None] = [None] * rows
+    if len(columns) == 1 and len(columns[0]) == rows * width and endpoint.takes_vectors:
+        tensor = request.inputs[0]
+        if isinstance(tensor, _FloatTensor) or (tensor.data is None and tensor.datatype[:2] == "FP"):
+            packed, size = struct.pack(f"{rows * width}d", *columns[0]), 8 * width
+            return Calls(ids, times, [packed[at : at + size] for at in range(0, len(packed), size)], are_vectors=True)
 
     # One tensor may hold all the inputs side by side. Others beside it are further fields.
-    wide = [index for index, values in enumerate(columns) if len(values) != rows]
-    if not wide and len(order) == 1 == len(names):
-        names = order
-    if not wide:
-        features = [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
-    elif len(wide) == 1 and len(columns[wide[0]]) == rows * len(order):
-        del names[wide[0]]
-        block, width = columns.pop(wide[0]), len(order)
-        features = [
-            dict(zip(order, block[start : start + width], strict=True)) for start in range(0, len(block), width)
-        ]
-        for name, values in zip(names, columns, strict=True):
-            for row, value in zip(features, values, strict=True):
-                row[name] = value
-        names = [*order, *names]
-    else:
-        raise _bad(request.inputs[wide[-1]], f"must have one column, or one for each of: {listing(order, 40)}")
-    if rows and (not features or len(features[0]) != len(names)):
+    names, single = [], []
+    for tensor, values in zip(request.inputs, columns, strict=True):
+        if len(values) == rows and not width == 1 == len(columns):
+            names.append(tensor.name)
+            single.append(values)
+        elif len(values) == rows * width:
+            names += order
+            single += (values[column::width] for column in range(width))
+        else:
+            raise _bad(tensor, f"must have one column, or one for each of: {listing(order, 40)}")
+    if not names or len(set(names)) < len(names):
         raise RequestError(400, "The request has no input but ids, or has two inputs with one name.")
-    return [(row_id, None, row, encode(row)) for row_id, row in zip(ids, features, strict=True)]
+    rows_sent = (dict(zip(names, values, strict=True)) for values in zip(*single, strict=True))
+    return Calls(ids, times, list(map(_as_json, rows_sent)))
+
+
+def _as_json(row: dict[str, Any]) -> bytes:
+    """NaN becomes null. Infinity would too, and must not pass for a missing value."""
+    text = encode(row)
+    if b"null" in text:
+        text = encode({name: _INFINITE if value in (math.inf, -math.inf) else value for name, value in row.items()})
+    return text
 
 
 def _outputs(endpoint: Endpoint) -> dict[str, tuple[str, int]]:
@@ -165,17 +195,31 @@ def _outputs(endpoint: Endpoint) -> dict[str, tuple[str, int]]:
     return outputs | {ROW_ID: ("BYTES", 0), "model": ("BYTES", 0)}
 
 
-def _data(name: str, answers: Sequence[Answer], width: int) -> list[Any]:
+def _data(name: str, answers: Sequence[Any], width: int) -> list[Any]:
     if name == "probabilities":
         return [
             share
             for one in answers
             for share in (one.probabilities.values() if one.probabilities else [math.nan] * width)
         ]
-    return [getattr(one, "id" if name == ROW_ID else name) for one in answers]
+    return list(map(attrgetter("id" if name == ROW_ID else name), answers))
 
 
-def infer(endpoint: Endpoint, headers: Headers, body: bytes) -> Reply:
+def _reply(endpoint: Endpoint, request_id: str | None, wanted: list[str], results: list[Answer | Failure]) -> Reply:
+    rows, offered, outputs = len(results), _outputs(endpoint), []
+    if failed := [(index, result) for index, result in enumerate(results) if type(result) is Failure]:
+        message = listing((f"row {index}: {result.error}" for index, result in failed), 5)
+        return RequestError(422, message, fields=failed[0][1].fields).reply
+    for name in wanted:
+        datatype, width = offered[name]
+        shape = [rows, width] if width else [rows]
+        outputs.append({"name": name, "datatype": datatype, "shape": shape, "data": _data(name, results, width)})
+    request_id = request_id or (results[0].id if rows == 1 else new_id())
+    document = {"model_name": endpoint.name, "model_version": endpoint.release_id, "id": request_id, "outputs": outputs}
+    return 200, JSON, encode(document)
+
+
+def infer(endpoint: Endpoint, headers: Headers, body: bytes) -> Job:
     started = perf_counter()
     request, columns, rows = _read(headers, body)
     offered = _outputs(endpoint)
@@ -185,33 +229,7 @@ def infer(endpoint: Endpoint, headers: Headers, body: bytes) -> Reply:
             raise RequestError(400, f"The outputs are: {listing(offered)}.")
     else:
         wanted = [name for name in offered if name != "model" and (name != ROW_ID or rows != 1)]
-    calls = _calls(endpoint, request, columns, rows)
-    results = endpoint.answer(calls)
-    answers = [result for result in results if isinstance(result, Answer)]
-    if len(answers) < rows:
-        failed = [(index, result) for index, result in enumerate(results) if isinstance(result, Failure)]
-        endpoint.log([calls[index] for index, _ in failed], [result for _, result in failed], started)
-        message = listing((f"row {index}: {result.error}" for index, result in failed), 5)
-        raise RequestError(422, message, fields=failed[0][1].fields)
-    endpoint.log(calls, results, started)
-    outputs = [
-        {
-            "name": name,
-            "datatype": datatype,
-            "shape": [rows, width] if width else [rows],
-            "data": _data(name, answers, width),
-        }
-        for name in wanted
-        for datatype, width in [offered[name]]
-    ]
-    request_id = request.id or (answers[0].id if rows == 1 else new_id())
-    return (
-        200,
-        JSON,
-        encode(
-            {"model_name": endpoint.name, "model_version": endpoint.release_id, "id": request_id, "outputs": outputs}
-        ),
-    )
+    return Job(_calls(endpoint, request, columns, rows), partial(_reply, endpoint, request.id, wanted), started)
 
 
 def describe(endpoint: Endpoint) -> dict[str, Any]:

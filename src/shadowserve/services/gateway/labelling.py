@@ -13,7 +13,7 @@ from shadowserve.errors import DataError
 from shadowserve.project import Project
 from shadowserve.services.children import Child, ChildError, Limits
 from shadowserve.services.gateway import limits
-from shadowserve.services.gateway.native import parse, read_text
+from shadowserve.services.gateway.bodies import parse, read_text
 from shadowserve.services.gateway.replies import Reply, RequestError, json_reply
 from shadowserve.services.logs import log_crash
 from shadowserve.times import parse_time

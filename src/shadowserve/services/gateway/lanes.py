@@ -3,20 +3,23 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from shadowserve.services.gateway import limits
-from shadowserve.services.gateway.replies import Reply, RequestError
+from shadowserve.services.gateway.replies import Reply, RequestError, Respond, reply_for
 
 
 class Lanes:
     def __init__(self) -> None:
         self._threads: dict[str, ThreadPoolExecutor] = {}
         self._waiting: Counter[str] = Counter()
+        self._tasks: set[asyncio.Future[None]] = set()
 
-    def run(self, lane: str, work: Callable[[], Reply], patience: float = 3 * limits.WAIT_SECONDS) -> Awaitable[Reply]:
-        """Call this from the event loop."""
+    def run(
+        self, lane: str, work: Callable[[], Reply], respond: Respond, patience: float = 3 * limits.WAIT_SECONDS
+    ) -> None:
+        """Call this from the event loop. Raises RequestError, or else responds later."""
         if self._waiting[lane] >= limits.WAITING:
             raise RequestError(503, "Too many requests are waiting for this endpoint. Try again shortly.")
         queued = time.monotonic()
@@ -32,15 +35,18 @@ class Lanes:
             self._threads[lane] = ThreadPoolExecutor(1)
         future = asyncio.get_running_loop().run_in_executor(self._threads[lane], start)
         self._waiting[lane] += 1
-        return self._wait(lane, future, patience)
+        self._tasks.add(task := asyncio.ensure_future(self._wait(lane, future, respond, patience)))
+        task.add_done_callback(self._tasks.discard)
 
-    async def _wait(self, lane: str, future: "asyncio.Future[Reply]", patience: float) -> Reply:
+    async def _wait(self, lane: str, future: "asyncio.Future[Reply]", respond: Respond, patience: float) -> None:
         try:
-            return await asyncio.wait_for(future, patience)
+            reply = await asyncio.wait_for(future, patience)
         except TimeoutError:
-            raise RequestError(503, f"The request was not answered within {patience:g} s.") from None
-        finally:
-            self._waiting[lane] -= 1
+            reply = RequestError(503, f"The request was not answered within {patience:g} s.").reply
+        except Exception as error:
+            reply = reply_for(error)
+        self._waiting[lane] -= 1
+        respond(reply)
 
     def close(self) -> None:
         for threads in self._threads.values():

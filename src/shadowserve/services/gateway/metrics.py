@@ -1,11 +1,11 @@
 """Prometheus metrics. Each worker counts in plain lists and posts them; a scrape adds up all the posts."""
 
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
 
+import numpy as np
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -32,14 +32,20 @@ _HISTOGRAMS = {
 
 
 class Histogram:
-    __slots__ = ("_bounds", "counts", "total")
+    """Values are put in `waiting`, and counted together later."""
 
     def __init__(self, bounds: Sequence[float]) -> None:
-        self._bounds, self.counts, self.total = bounds, [0] * (len(bounds) + 1), 0.0
+        self.waiting: list[float] = []
+        self._bounds, self._counts, self._total = bounds, np.zeros(len(bounds) + 1, np.int64), 0.0
 
-    def observe(self, value: float) -> None:
-        self.counts[bisect_left(self._bounds, value)] += 1
-        self.total += value
+    def read(self) -> tuple[list[int], float]:
+        if count := len(self.waiting):
+            values = np.array(self.waiting[:count])
+            del self.waiting[:count]
+            values = values[values == values]
+            self._counts += np.bincount(np.searchsorted(self._bounds, values), minlength=len(self._counts))
+            self._total += float(values.sum())
+        return self._counts.tolist(), self._total
 
 
 class Metrics:
@@ -55,10 +61,7 @@ class Metrics:
     def snapshot(self) -> Tallies:
         return Tallies(
             {name: dict(counts) for name, counts in self.counters.items()},
-            {
-                name: {key: (one.counts[:], one.total) for key, one in dict(found).items()}
-                for name, found in self._histograms.items()
-            },
+            {name: {key: one.read() for key, one in dict(found).items()} for name, found in self._histograms.items()},
         )
 
 

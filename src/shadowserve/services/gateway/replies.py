@@ -1,15 +1,18 @@
 """Requests and replies as the gateway's routes see them."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import TypeAlias
 
 import msgspec
 
+from shadowserve.services.logs import log_crash
+
 Headers: TypeAlias = dict[bytes, bytes]  # names in lower case
 Reply: TypeAlias = tuple[int, bytes, bytes]  # status, further header lines, body
-Outcome: TypeAlias = Reply | Awaitable[Reply]
-Handler: TypeAlias = Callable[[Headers, bytes], Outcome]
+Respond: TypeAlias = Callable[[Reply], None]
+Handler: TypeAlias = Callable[[Headers, bytes, Respond], Reply | None]
+"""Takes a request's headers and body. Gives a reply, or else responds later, from the event loop."""
 
 JSON = b"content-type: application/json\r\n"
 _FURTHER = {401: b"www-authenticate: Bearer\r\n", 503: b"retry-after: 1\r\n"}
@@ -23,6 +26,13 @@ class RequestError(Exception):
 
     def __init__(self, status: int, message: str, headers: bytes = b"", **more: object) -> None:
         self.reply: Reply = (status, JSON + _FURTHER.get(status, b"") + headers, encode({"error": message, **more}))
+
+
+def reply_for(error: Exception) -> Reply:
+    if isinstance(error, RequestError):
+        return error.reply
+    log_crash("request failed", error)
+    return RequestError(500, "The gateway failed on this request, and logged no prediction for it.").reply
 
 
 def json_reply(document: object, status: int = 200) -> Reply:

@@ -1,7 +1,7 @@
 """Which request goes to which handler, and who may send it."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from importlib.metadata import version
@@ -11,14 +11,12 @@ from urllib.parse import unquote, urlsplit
 from shadowserve.services.gateway import inference, metrics, native, openapi
 from shadowserve.services.gateway.access import Access, Right
 from shadowserve.services.gateway.endpoint import Endpoint
-from shadowserve.services.gateway.replies import Handler, Headers, Outcome, Reply, RequestError, json_reply
+from shadowserve.services.gateway.replies import Handler, Headers, Reply, RequestError, Respond, json_reply
+from shadowserve.services.gateway.scoring import Protocol, Scoring
 
 if TYPE_CHECKING:
     from shadowserve.services.gateway.worker import Worker
 
-_INLINE_SECONDS = 0.002
-_SECONDS_PER_BYTE = 1e-8
-_BYTES_PER_VALUE = 12
 _ENDPOINT = r"/v1/endpoints/(?P<name>[^/]+)"
 _MODEL = r"/v2/models/(?P<name>[^/]+)(?:/versions/(?P<release>[^/]+))?"
 
@@ -32,13 +30,14 @@ class _Route:
     method: bytes
     path: str
     rights: tuple[Right, ...]
-    handle: Callable[..., Outcome]  # takes the named parts of the path, the headers and the body
+    handle: Callable[..., Reply | None]  # a Handler that first takes the named parts of the path
 
 
 class Routes:
     def __init__(self, worker: "Worker") -> None:
         self._worker, self._access = worker, Access()
         self._requests = worker.metrics.counters["requests"]
+        self._scoring = Scoring(worker.lanes, self._requests)
         self._find = lru_cache(4096)(self._match)
         server = {"name": "shadowserve", "version": version("shadowserve"), "extensions": ["binary_tensor_data"]}
         self._routes = [
@@ -59,12 +58,7 @@ class Routes:
                 self._document(lambda: {"live": True, "ready": self._unready() is None}),
             ),
             _Route(b"GET", "/readyz|/v2/health/ready", _OPEN, self._ready),
-            _Route(
-                b"GET",
-                "/metrics",
-                _READ,
-                lambda *_: worker.lanes.run("/metrics", lambda: (200, metrics.CONTENT_TYPE, worker.scrape())),
-            ),
+            _Route(b"GET", "/metrics", _READ, self._metrics),
             _Route(
                 b"GET",
                 r"/openapi\.json",
@@ -101,7 +95,7 @@ class Routes:
         raise RequestError(404, "There is no such route. Predictions go to POST /v1/endpoints/<name>/predict.")
 
     def _document(self, make: Callable[..., Any]) -> Callable[..., Reply]:
-        return lambda path, _headers, _body: json_reply(make(*path))
+        return lambda path, *_: json_reply(make(*path))
 
     def _serving(self) -> list[Endpoint]:
         return [entry.endpoint for entry in self._worker.roster.entries.values() if entry.endpoint is not None]
@@ -117,40 +111,26 @@ class Routes:
         return entry.endpoint
 
     def _score(
-        self,
-        protocol: Callable[[Endpoint, Headers, bytes], Reply],
-        path: tuple[str, ...],
-        headers: Headers,
-        body: bytes,
-    ) -> Outcome:
+        self, protocol: Protocol, path: tuple[str, ...], headers: Headers, body: bytes, respond: Respond
+    ) -> Reply | None:
         name = ""
         try:
-            endpoint = self._endpoint(*path)
-            name, size = endpoint.name, len(body)
-            rows = 1 + size // (_BYTES_PER_VALUE * len(endpoint.inputs) + _BYTES_PER_VALUE)
-            if rows * endpoint.row_seconds + size * _SECONDS_PER_BYTE > _INLINE_SECONDS:
-                return self._counted(name, self._worker.lanes.run(name, partial(protocol, endpoint, headers, body)))
-            reply = protocol(endpoint, headers, body)
+            name = (endpoint := self._endpoint(*path)).name
+            self._scoring.take(protocol, endpoint, headers, body, respond)
         except RequestError as error:
-            reply = error.reply
-        self._requests[f"{name}\t{reply[0]}"] += 1
-        return reply
-
-    async def _counted(self, name: str, outcome: Awaitable[Reply]) -> Reply:
-        try:
-            reply = await outcome
-        except RequestError as error:
-            reply = error.reply
-        self._requests[f"{name}\t{reply[0]}"] += 1
-        return reply
+            self._requests[f"{name}\t{error.reply[0]}"] += 1
+            return error.reply
+        return None
 
     def refused(self, status: int) -> None:
         self._requests[f"\t{status}"] += 1
 
-    def _label(self, path: tuple[str], _: Headers, body: bytes) -> Outcome:
-        return self._worker.lanes.run(
-            "/labels", partial(self._worker.labeller.take, self._endpoint(*path).name, body), patience=150
-        )
+    def _label(self, path: tuple[str], _: Headers, body: bytes, respond: Respond) -> None:
+        work = partial(self._worker.labeller.take, self._endpoint(*path).name, body)
+        self._worker.lanes.run("/labels", work, respond, patience=150)
+
+    def _metrics(self, _path: object, _headers: Headers, _body: bytes, respond: Respond) -> None:
+        self._worker.lanes.run("/metrics", lambda: (200, metrics.CONTENT_TYPE, self._worker.scrape()), respond)
 
     def _unready(self) -> str | None:
         serving, failure = self._serving(), self._worker.journal.failure

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from shadowserve.errors import ShadowserveError
-from shadowserve.jsontext import decode_features
+from shadowserve.models.json_rows import JsonBinder
 from shadowserve.models.model import Model
 from shadowserve.models.result import VALUE, Result
 from shadowserve.project import Project
@@ -51,6 +51,10 @@ def serve(root: str) -> Callable[[bytes], bytes]:
         catalog.add_model(fit.model_record(model))
         return model
 
+    @lru_cache(_MOST_MODELS)
+    def binder_for(model: Model, fields: tuple[str, ...]) -> JsonBinder:
+        return model.binder_beside(fields)
+
     def score(request: Request) -> Reply:
         try:
             model, release = load(request.model), catalog.releases()[request.release]
@@ -59,15 +63,15 @@ def serve(root: str) -> Callable[[bytes], bytes]:
             fit.class_order(model, endpoint)
         except (ShadowserveError, OSError) as error:
             return Reply(refusal=str(error))
-        reply, binder = Reply(record=fit.model_record(model)), model.binder_beside(release.fields)
+        reply, binder = Reply(record=fit.model_record(model)), binder_for(model, release.fields)
         rows = msgspec.json.decode(request.features, type=list[msgspec.Raw])
         started, size, sound = time.thread_time(), 1, None
         while (done := len(reply.errors)) < len(rows) and time.thread_time() - started < _TURN_SECONDS:
-            part = list(map(decode_features, rows[done : done + size]))
-            _record(reply, model.score_rows(part, binder), model, endpoint)
+            part = rows[done : done + size]
+            _record(reply, model.score_json(part, binder), model, endpoint)
             sound = sound or (part[0] if reply.errors[done] is None else None)
             size = min(size * 4, _MOST_AT_ONCE)
-        return msgspec.structs.replace(reply, seconds=None if sound is None else model.row_seconds(sound, binder))
+        return msgspec.structs.replace(reply, seconds=None if sound is None else model.seconds_for([sound], binder))
 
     def handle(message: bytes) -> bytes:
         try:
