@@ -3,26 +3,31 @@
 import math
 from array import array
 from collections.abc import Sequence
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from shadowserve.errors import ModelError
 from shadowserve.models.core.forest import LEAF, Forest
 from shadowserve.models.core.graph import Value
+from shadowserve.models.pmml.fields import Field
 from shadowserve.models.pmml.predicates import ORDERINGS, first_true, is_inclusion, members, truth
 from shadowserve.models.pmml.prediction import Context
 from shadowserve.models.pmml.xml import Comparison, Element, Node, Predicate, Tree
 
 STRATEGIES = ("none", "lastPrediction", "nullPrediction", "defaultChild")
 _RIGHT_IF_TRUE = {"lessThan": False, "lessOrEqual": False, "greaterThan": True, "greaterOrEqual": True}
+_OPPOSITES = {"lessThan": "greaterOrEqual", "lessOrEqual": "greaterThan"}
 
 
-class _Test(NamedTuple):
+class _Test(msgspec.Struct, frozen=True, gc=False):
     column: int
     split: float | frozenset[float]
     right_if_true: bool
+
+    def opposite(self) -> "_Test":
+        return _Test(self.column, self.split, not self.right_if_true)
 
 
 def root_of(context: Context) -> Node:
@@ -55,25 +60,40 @@ class Branches:
         self._leaf_ids, self._splits, self._thresholds = array("q"), array("q"), array("d")
         self._sets: dict[int, frozenset[float]] = {}
         self._count = 0
+        self._ordered: dict[str, tuple[Field, int]] = {}  # in the present tree: numeric fields, with their columns
 
     def _column(self, value: Value, has_sets: bool = False) -> int:
         return self._columns.setdefault((value, has_sets), len(self._columns))
 
     def _test(self, predicate: Predicate, context: Context) -> _Test:
         if isinstance(predicate, Comparison) and predicate.value is not None:
-            field, name = context[predicate.field], predicate.operator
+            name = predicate.operator
+            field, column = self._ordered.get(predicate.field) or (context[predicate.field], -1)
             if name in ORDERINGS and field.type != "string":
                 threshold = field.literal(predicate.value)
                 if threshold > -math.inf:
+                    if column < 0:
+                        self._ordered[predicate.field] = field, (column := self._column(field.value))
                     if name in ("lessThan", "greaterOrEqual"):
                         threshold = math.nextafter(threshold, -math.inf)
-                    return _Test(self._column(field.value), threshold, _RIGHT_IF_TRUE[name])
+                    return _Test(column, threshold, _RIGHT_IF_TRUE[name])
             elif name in ("equal", "notEqual"):
                 return _Test(self._column(field.value, True), _set([field.literal(predicate.value)]), name == "equal")
         elif isinstance(predicate, Element) and predicate.tag == "SimpleSetPredicate":
             field = context[predicate["field"]]
             return _Test(self._column(field.value, True), _set(members(field, predicate)), is_inclusion(predicate))
         return _Test(self._column(truth(predicate, context)), 0.5, True)
+
+    def _pair(self, node: Node, context: Context) -> list[tuple[_Test | None, Node]] | None:
+        """The choices of the commonest node: two children that compare one field with one value, each way."""
+        first, second = node.children
+        one, other = first.predicate, second.predicate
+        if type(one) is not Comparison or other != Comparison(one.field, _OPPOSITES.get(one.operator, ""), one.value):
+            return None
+        if one.operator not in _OPPOSITES or node.default_child not in (None, first.id, second.id):
+            return None
+        test = self._test(one, context)
+        return [(test, first), (test.opposite(), second)]
 
     def _choices(self, node: Node, strategy: str, context: Context) -> list[tuple[_Test | None, Node]]:
         """The children that can be chosen, each with its test; None for one that always passes."""
@@ -106,9 +126,9 @@ class Branches:
         root, tree = root_of(context), context.element
         strategy, last = tree.choice("missingValueStrategy", STRATEGIES, "none"), keeps_last(tree)
         if root.predicate is not True:
-            root, below = Node({}), root
+            root, below = Node(), root
             root.children = [below]
-        leaves_before = len(self.leaves)
+        leaves_before, self._ordered = len(self.leaves), {}
         self._roots.append(self._count)
         # Each entry is a node's number, the PMML node, and a bit for each column known to be present.
         waiting: list[tuple[int, Node, int]] = [(self._count, root, 0)]
@@ -118,8 +138,8 @@ class Branches:
             if not node.children:
                 self._leaf(at, node)
                 continue
-            choices = self._choices(node, strategy, context)
-            if len(choices) > 1 and (before := choices[-2][0]) and choices[-1][0] == (*before[:2], not before[2]):
+            choices = (len(node.children) == 2 and self._pair(node, context)) or self._choices(node, strategy, context)
+            if len(choices) > 1 and (before := choices[-2][0]) and choices[-1][0] == before.opposite():
                 # The last test is the opposite of the one before, so it fails only if that one is unknown.
                 complement, choices[-1] = True, (None, choices[-1][1])
             else:

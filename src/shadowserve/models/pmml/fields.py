@@ -2,6 +2,7 @@
 
 import math
 import re
+from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
@@ -49,7 +50,7 @@ def read_number(text: str, kind: str) -> float | None:
         return _BOOLEANS.get(text.lower())
     if kind != "float":
         return number
-    return float(np.float32(number)) if abs(number) < _LARGEST_SINGLE * (1 + 2**-25) else number * math.inf
+    return array("f", (number,))[0] if abs(number) < _LARGEST_SINGLE * (1 + 2**-25) else number * math.inf
 
 
 def label(text: str, kind: str) -> str:

@@ -45,6 +45,16 @@ class LeafClasses:
 
 
 def leaf_classes(leaves: Sequence[Node | None], context: Context) -> LeafClasses:
+    """Most leaves of a large forest are like some other, so each kind is read once."""
+    kinds: dict[object, int] = {}
+    which = [kinds.setdefault(node and (node.score, node.distribution), len(kinds)) for node in leaves]
+    found = _leaf_classes(list(dict(zip(which, leaves, strict=True)).values()), context)
+    return LeafClasses(
+        found.classes, found.winners[which], None if found.probabilities is None else found.probabilities[which]
+    )
+
+
+def _leaf_classes(leaves: Sequence[Node | None], context: Context) -> LeafClasses:
     classes = {name: index for index, name in enumerate(context.target.classes)}
 
     @cache

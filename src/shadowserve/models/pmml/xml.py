@@ -2,10 +2,12 @@
 
 import math
 import re
-import sys
 from collections.abc import Collection, Iterator
-from typing import NamedTuple, TypeAlias, overload
+from sys import intern
+from typing import TypeAlias, overload
 from xml.parsers import expat
+
+import msgspec
 
 from shadowserve.errors import ModelError, UnsupportedError, listing
 from shadowserve.models.pmml.vocabulary import DESCRIPTIVE, UNDERSTOOD, VENDOR_ATTRIBUTES
@@ -21,7 +23,7 @@ def to_float(text: str, what: str) -> float:
         raise ModelError(f'{what} must be a number, not "{text[:40]}".') from None
 
 
-class Comparison(NamedTuple):
+class Comparison(msgspec.Struct, frozen=True, gc=False):
     """A SimplePredicate."""
 
     field: str
@@ -124,22 +126,16 @@ class Compound(Element):
         self.parts: list[Predicate] = []
 
 
-class Node:
+class Node(msgspec.Struct, eq=False, gc=False):
     """A tree's node. Its distribution has, per class, the class, record count, probability and confidence."""
 
-    __slots__ = ("children", "default_child", "distribution", "id", "predicate", "records", "score")
-
-    def __init__(self, attributes: dict[str, str]) -> None:
-        get = attributes.get
-        self.id, self.score, self.default_child, self.records = (
-            get("id"),
-            get("score"),
-            get("defaultChild"),
-            get("recordCount"),
-        )
-        self.children: tuple[Node, ...] | list[Node] = ()
-        self.distribution: tuple[tuple[str, str | None, str | None, str | None], ...] = ()
-        self.predicate: Predicate | None = None
+    id: str | None = None
+    score: str | None = None
+    default_child: str | None = None
+    records: str | None = None
+    children: "tuple[Node, ...] | list[Node]" = ()
+    distribution: tuple[tuple[str, str | None, str | None, str | None], ...] = ()
+    predicate: "Predicate | None" = None
 
 
 class Tree(Element):
@@ -154,6 +150,7 @@ class Tree(Element):
 
 Predicate: TypeAlias = bool | Comparison | Element
 _CLASSES = {"CompoundPredicate": Compound, "TreeModel": Tree}
+_NODE_PARENTS = (Node, Tree)
 _WITH_TEXT = frozenset(("Array", "Constant", "Indices", "REAL-Entries", "MatCell"))
 _COMMON_ATTRIBUTES = frozenset("id score defaultChild recordCount field operator value probability name".split())
 _OPAQUE = Element("", {})  # stands for an open element that needs no object
@@ -183,44 +180,45 @@ class _Builder:
         raise ModelError(f'it uses the XML entity "{name}". Entities can read other files, so they are refused.')
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
-        parent = self._open[-1]
+        opened, get = self._open, attributes.get
+        parent = opened[-1]
         if ":" in tag:
             tag = column_tag(tag)
         if not _COMMON_ATTRIBUTES.issuperset(attributes) and tag not in DESCRIPTIVE:
             self._vendor_attributes(tag, attributes)
-        if tag == "Node" and (isinstance(parent, Node | Tree)):
-            node = Node(attributes)
+        if tag == "SimplePredicate":
+            comparison = Comparison(intern(get("field", "")), intern(get("operator", "")), get("value"))
+            if type(parent) is Node and parent.predicate is None:
+                parent.predicate = comparison
+            else:
+                self._attach(parent, comparison)
+            opened.append(_OPAQUE)
+        elif tag == "ScoreDistribution" and type(parent) is Node:
+            parent.distribution += (
+                (intern(get("value", "")), get("recordCount"), get("probability"), get("confidence")),
+            )
+            opened.append(_OPAQUE)
+        elif tag == "Node" and isinstance(parent, _NODE_PARENTS):
+            node = Node(get("id"), get("score"), get("defaultChild"), get("recordCount"))
             if isinstance(parent, Tree):
                 parent.root = node
-            elif isinstance(parent.children, list):
+            elif type(parent.children) is list:
                 parent.children.append(node)
             else:
                 parent.children = [node]
-            self._open.append(node)
-        elif tag == "SimplePredicate":
-            get = attributes.get
-            self._attach(
-                parent, Comparison(sys.intern(get("field", "")), sys.intern(get("operator", "")), get("value"))
-            )
-            self._open.append(_OPAQUE)
+            opened.append(node)
         elif isinstance(parent, Element) and parent.tag == "row":
-            self._open.append(self._with_text(Element(tag, attributes)))
+            opened.append(self._with_text(Element(tag, attributes)))
         elif tag == "True" or tag == "False":
             self._attach(parent, tag == "True")
-            self._open.append(_OPAQUE)
-        elif tag == "ScoreDistribution" and isinstance(parent, Node):
-            get = attributes.get
-            parent.distribution += (
-                (sys.intern(get("value", "")), get("recordCount"), get("probability"), get("confidence")),
-            )
-            self._open.append(_OPAQUE)
+            opened.append(_OPAQUE)
         elif tag in DESCRIPTIVE and not (isinstance(parent, Element) and parent.tag == "BayesInputs"):
             # Before PMML 4.2, an Extension in BayesInputs held the continuous inputs.
             self._skipped = 1
             self.parser.StartElementHandler, self.parser.EndElementHandler = (self._start_skipped, self._end_skipped)
         else:
-            self._open.append(self._element(parent, tag, attributes))
-        if len(self._open) > MOST_DEPTH:
+            opened.append(self._element(parent, tag, attributes))
+        if len(opened) > MOST_DEPTH:
             raise ModelError(f"its elements are nested more than {MOST_DEPTH:,} deep, which is the limit.")
 
     def _element(self, parent: Element | Node, tag: str, attributes: dict[str, str]) -> Element:
