@@ -216,3 +216,28 @@ def test_many_batches_and_binned_scores_stay_within_the_stated_bound(monkeypatch
     assert binned["sweep"]["tp"][::97] == [
         ((columns["old"] >= cut) & (columns["y"] == 1)).sum() for cut in binned["sweep"]["threshold"][::97]
     ]
+
+
+@pytest.mark.parametrize(
+    "reshape",
+    [
+        lambda scores: 1 - (1 - scores) ** 9,  # crowded against one end
+        lambda scores: scores.round(5),  # ties between the classes
+        lambda scores: (scores - 0.5) * 1e300,
+        lambda scores: scores * 1e-305,
+    ],
+)
+def test_many_distinct_scores_give_delongs_interval_however_they_are_spread(reshape):
+    rows = traffic(120_000, seed=5)
+    is_positive, places = rows["y"] == 1, []
+    for name in ("old", "new"):
+        rows[name] = scores = reshape(rows[name])
+        ranks, own, others = (stats.rankdata(part) for part in (scores, scores[is_positive], scores[~is_positive]))
+        places.append(((ranks[is_positive] - own) / len(others), 1 - (ranks[~is_positive] - others) / len(own)))
+    variance = sum(np.var(new - old, ddof=1) / len(old) for old, new in zip(*places, strict=True))
+    found = report(rows)
+    difference, figures = found["comparisons"]["new"]["roc_auc"], found["models"]["new"]["metrics"]
+    assert (difference["high"] - difference["value"]) / 1.959963985 == pytest.approx(variance**0.5, rel=1e-7)
+    assert figures["roc_auc"]["value"] == pytest.approx(places[1][0].mean(), abs=1e-12)
+    expected = metrics.average_precision_score(rows["y"], stats.rankdata(rows["new"]))
+    assert figures["average_precision"]["value"] == pytest.approx(expected, abs=1e-12)

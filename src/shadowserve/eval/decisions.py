@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shadowserve.eval.engine import BINNED_SCORES, EXACT_SCORES
 from shadowserve.eval.results import Agreement, Bounds
-from shadowserve.eval.rows import Batch, Judged, Rows, entity_starts, present, select, weights_of
+from shadowserve.eval.rows import Batch, Judged, Rows, present, run_starts, select, weights_of
 from shadowserve.eval.tallies import Tallier
 from shadowserve.eval.tasks.base import Task
 
@@ -137,7 +137,7 @@ def accuracy_bounds(rows: Rows, model: Judged, covered: Coverage) -> Bounds | No
             / covered.shares[seen]
         )
         effects = (
-            np.add.reduceat(effects, entity_starts(batch["entity"])) if "entity" in batch and len(effects) else effects
+            np.add.reduceat(effects, run_starts(batch["entity"])) if "entity" in batch and len(effects) else effects
         )
         total, gain, squares = total + mirrored.sum(), gain + effects.sum(), squares + effects @ effects
         unknown += np.bincount(new[~is_seen & (old != new)], mirrored[~is_seen & (old != new)], 2)

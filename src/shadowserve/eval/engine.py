@@ -6,7 +6,7 @@ rule covers pairing, sampling weights and repeated entities.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -14,11 +14,12 @@ import numpy as np
 
 from shadowserve.eval import intervals
 from shadowserve.eval.results import Comparison, Figure, Findings, ModelResult, undefined
-from shadowserve.eval.rows import Batch, Grouping, Judged, entity_starts, present, select, weights_of
+from shadowserve.eval.rows import Batch, Grouping, Judged, dot, present, run_starts, select, weights_of
 from shadowserve.eval.tasks.base import Metric, Summary, Tally, Task
 
 EXACT_SCORES = 25_000_000  # over all models; beyond this, each keeps BINNED_SCORES distinct scores
 BINNED_SCORES = 1_000_000
+_PIECE_ROWS = 32_768
 
 
 @dataclass
@@ -32,7 +33,8 @@ class _View:
     entities: int = 0
     is_plain: bool = True  # no weights and no entities
     class_counts: Counter[int] = field(default_factory=Counter)
-    squares: Counter[tuple[str, str, bool]] = field(default_factory=Counter)  # by model, metric, and "is a difference"
+    # By model, metric, and "is a difference".
+    squares: dict[tuple[str, str, bool], float] = field(default_factory=lambda: defaultdict(float))
     only_right: Counter[tuple[str, bool]] = field(default_factory=Counter)  # by challenger, and "it was the one"
 
     def own(self, batch: Batch) -> Batch:
@@ -72,13 +74,12 @@ class Engine:
             }
             is_labelled = present(batch["label"])
             if grouping is None:
-                yield 0, select(wanted, is_labelled)
+                yield from ((0, piece) for piece in _pieces(select(wanted, is_labelled)))
                 continue
             codes = np.where(is_labelled, batch[grouping.column], len(grouping.values)).astype(np.uint16)
             ordered, ends = (select(wanted, np.argsort(codes, kind="stable")), np.cumsum(np.bincount(codes)).tolist())
             for code, (start, end) in enumerate(zip([0, *ends], ends[: len(grouping.values)], strict=False)):
-                if end > start:
-                    yield code, select(ordered, slice(start, end))
+                yield from ((code, piece) for piece in _pieces(select(ordered, slice(start, end))))
 
     def _views(self, groups: int) -> dict[frozenset[str], _View]:
         most = None if self._rows * len(self._models) <= EXACT_SCORES else max(BINNED_SCORES // groups, 2000)
@@ -146,19 +147,19 @@ class Engine:
         labels, weights = batch["label"], weights_of(batch, view.required)
         if not len(labels):
             return
-        starts = entity_starts(batch["entity"]) if self._has_entities else None
+        starts = run_starts(batch["entity"]) if self._has_entities else None
         view.entities += len(labels if starts is None else starts)
         champions = {}
         for model in (model for model in self._models if model in view.summaries):
             for metric, influence in view.summaries[model].influence(labels, batch[model.column]):
                 totals = influence if weights is None else influence * weights
                 totals = totals if starts is None else np.add.reduceat(totals, starts)
-                view.squares[model.name, metric, False] += totals @ totals
+                view.squares[model.name, metric, False] += dot(totals, totals)
                 if model is self._models[0]:
                     champions[metric] = totals
                 elif metric in champions:
                     totals -= champions[metric]
-                    view.squares[model.name, metric, True] += totals @ totals
+                    view.squares[model.name, metric, True] += dot(totals, totals)
 
     def _model_result(self, view: _View, model: Judged, curves: bool) -> ModelResult:
         summary, figures = view.summaries[model], {}
@@ -197,6 +198,16 @@ class Engine:
         return Comparison(
             view.rows, figures, [view.class_counts[index] for index in range(max(view.class_counts) + 1)], losses, gains
         )
+
+
+def _pieces(batch: Batch) -> Iterator[Batch]:
+    """Small enough for the processor's cache, with each entity's rows in one."""
+    start, count = 0, len(batch["label"])
+    while start < count:
+        end = min(start + _PIECE_ROWS, count)
+        if "entity" in batch:
+            end = int(np.searchsorted(batch["entity"], batch["entity"][end - 1], "right"))
+        yield select(batch, slice(start, start := end))
 
 
 def _normal(value: float, error: float | None, metric: Metric) -> Figure:

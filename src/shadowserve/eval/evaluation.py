@@ -1,7 +1,10 @@
 """From rows to a report."""
 
+import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +13,17 @@ import pyarrow as pa
 from shadowserve.config import Gate
 from shadowserve.errors import DataError, ProjectError, listing
 from shadowserve.eval import decisions
+from shadowserve.eval.curves import sweep
 from shadowserve.eval.engine import Engine
 from shadowserve.eval.results import Findings, Report, undefined
 from shadowserve.eval.rows import Filtered, Judged, Rows, present, select, weights_of
 from shadowserve.eval.tallies import ScoreTally, Tallier
 from shadowserve.eval.tasks import TASKS
 from shadowserve.eval.tasks.base import Task
-from shadowserve.eval.tasks.ranking import sweep
 from shadowserve.eval.verdicts import Evidence, Judge, mark_worse_segments
 
 _SWEEP_ROWS = 200_000
+_MOST_THREADS = 4  # each holds tallies of all the rows
 
 
 def with_thresholds(rows: Rows) -> Rows:
@@ -50,7 +54,9 @@ def _gate_metric(rows: Rows, task: Task, gate: Gate) -> str:
 
 def _measure(rows: Rows, task: Task) -> tuple[Findings, list[Findings]]:
     engine = Engine(task, rows.models, rows.batches)
-    return engine.measure()[0], [segment for grouping in rows.groupings for segment in engine.measure(grouping)]
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        (overall,), *segments = pool.map(engine.measure, [None, *rows.groupings])
+    return overall, list(chain.from_iterable(segments))
 
 
 def _later_than_training(rows: Rows, model: Judged, gate: Gate) -> tuple[Rows, int]:
@@ -168,7 +174,10 @@ def write_sweeps(rows: Rows, models: Sequence[Judged], path: Path) -> int:
         raise DataError(f"A threshold sweep is for binary models, and these are {rows.task}.")
 
     def part(tally: ScoreTally, model: Judged, at: slice) -> pa.RecordBatch:
-        columns = {name: pa.array(column, from_pandas=True) for name, column in sweep(tally, model.sign, at).items()}
+        columns = {
+            name: pa.array(column, from_pandas=True)
+            for name, column in sweep(tally, model.sign, tally.scores[at]).items()
+        }
         return pa.record_batch({"model": pa.repeat(model.name, len(columns["tp"]))} | columns)
 
     def parts() -> Iterator[pa.RecordBatch]:

@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shadowserve.errors import DataError
 from shadowserve.eval.results import Counts
 from shadowserve.eval.rows import Batch, Grouping, Spool, present, select
-from shadowserve.eval.segments import MOST_VALUES
+from shadowserve.eval.segments import Codes
 
-_BATCH_ROWS = 262_144
+_BATCH_ROWS = 524_288
+_SORTED_HASHES = 25_000_000  # at once
 
 
 @dataclass
@@ -35,12 +35,16 @@ class Query:
 
 
 def _find_repeats(connection: duckdb.DuckDBPyConnection, view: str) -> bool:
-    """Few ids repeat, so they are first found by their hashes, which is much quicker than by their text."""
-    connection.execute(
-        f"CREATE TEMP TABLE {view}_suspects AS SELECT hash(id) AS code FROM {view} WHERE id IS NOT NULL GROUP BY "
-        "1 HAVING count(*) > 1"
-    )
-    return bool(connection.execute(f"SELECT count(*) FROM {view}_suspects").fetchall()[0][0])
+    """Few ids repeat, so they are first found by sorting their hashes, which is much quicker than grouping text."""
+    rounds, suspects = 1 + connection.execute(f"SELECT count(*) FROM {view}").fetchall()[0][0] // _SORTED_HASHES, []
+    for turn in range(rounds):
+        share = "" if rounds == 1 else f"AND hash(id) % {rounds} = {turn}"
+        parts = connection.sql(f"SELECT hash(id) FROM {view} WHERE id IS NOT NULL {share}").to_arrow_reader(_BATCH_ROWS)
+        codes = np.concatenate([np.zeros(0, np.uint64), *(part[0].to_numpy() for part in parts)])
+        codes.sort()
+        suspects.append(codes[1:][codes[1:] == codes[:-1]])
+    connection.register(f"{view}_suspects", pa.table({"code": np.concatenate(suspects)}))
+    return any(map(len, suspects))
 
 
 def _first_answers(connection: duckdb.DuckDBPyConnection, query: Query, counts: Counts) -> str:
@@ -69,27 +73,6 @@ def _one_outcome_each(connection: duckdb.DuckDBPyConnection, counts: Counts) -> 
     return (
         "(SELECT id, label, weight FROM outcomes WHERE hash(id) NOT IN (FROM outcomes_suspects) UNION ALL FROM settled)"
     )
-
-
-class _Codes:
-    """Numbers the values of one segment as they turn up."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self.codes: dict[str | None, int] = {}
-
-    def __call__(self, column: pa.Array) -> NDArray[np.uint16]:
-        coded = column.dictionary_encode(null_encoding="encode")
-        codes = [
-            self.codes.setdefault(value, len(self.codes)) for value in coded.dictionary[: MOST_VALUES + 1].to_pylist()
-        ]
-        if len(self.codes) > MOST_VALUES:
-            raise DataError(
-                f'"{self._name}" has more than {MOST_VALUES:,} values, which is the limit for segments. '
-                f"Cut numbers into bins, as in {self._name}:q5 or {self._name}:30,50, "
-                f"and times into periods, as in {self._name}:month."
-            )
-        return np.array(codes, np.uint16).take(np.asarray(coded.indices))
 
 
 def _whole_entities(batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -134,7 +117,7 @@ def fill(
     source = _first_answers(connection, query, counts)
     if query.has_outcomes:
         source += f" LEFT JOIN {_one_outcome_each(connection, counts)} outcome ON answers.id = outcome.id"
-    coders = {f"segment:{index}": _Codes(name) for index, name in enumerate(query.segments)}
+    coders = {f"segment:{index}": Codes(name) for index, name in enumerate(query.segments)}
     columns = query.columns | dict(zip(coders, query.segments.values(), strict=True))
     order = ""
     if query.entity is not None:

@@ -15,7 +15,7 @@ from shadowserve.eval.results import Counts
 
 Numbers: TypeAlias = NDArray[np.float64]
 Batch: TypeAlias = Mapping[str, NDArray[Any]]
-"""Columns of equal length. The rows of one entity are together, and never span two batches.
+"""Columns of equal length. Rows are in the order of `entity`, and one entity never spans two batches.
 
 label: a class's position or a regression's value; NaN where there is none to use
 score:<model>: oriented so that higher is more positive, or else a class's position; NaN if it gave none
@@ -143,8 +143,16 @@ def present(column: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray(column == column)
 
 
-def entity_starts(entities: NDArray[Any]) -> NDArray[np.intp]:
-    return np.flatnonzero(np.concatenate([[True], entities[1:] != entities[:-1]]))[: len(entities)]
+def run_starts(values: NDArray[Any]) -> NDArray[np.intp]:
+    """Where each run of equal values begins."""
+    is_new = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=is_new[1:])
+    return np.flatnonzero(is_new)
+
+
+def dot(first: Numbers, second: Numbers) -> float:
+    """Not through BLAS, whose idle threads would spin on the cores that ours need."""
+    return float(np.einsum("i,i", first, second))
 
 
 def weights_of(batch: Batch, models: Iterable[str]) -> Numbers | None:

@@ -2,8 +2,12 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 import duckdb
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from shadowserve.config import segment_parts
 from shadowserve.errors import DataError
@@ -12,6 +16,29 @@ from shadowserve.store.sql import quoted
 
 PERIODS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "year": "%Y"}
 MOST_VALUES = 1000
+
+
+class Codes:
+    """Numbers the values of one segment as they turn up."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.codes: dict[Any, int] = {}
+
+    def __call__(
+        self, column: pa.Array, tidy: Callable[[pa.Array], pa.Array] = lambda values: values
+    ) -> NDArray[np.uint16]:
+        coded = column.dictionary_encode(null_encoding="encode")
+        codes = []
+        for value in tidy(coded.dictionary).to_pylist():
+            codes.append(self.codes.setdefault(value, len(self.codes)))
+            if len(self.codes) > MOST_VALUES:
+                raise DataError(
+                    f'"{self._name}" has more than {MOST_VALUES:,} values, which is the limit for segments. '
+                    f"Cut numbers into bins, as in {self._name}:q5 or {self._name}:30,50, "
+                    f"and times into periods, as in {self._name}:month."
+                )
+        return np.array(codes, np.uint16).take(np.asarray(coded.indices))
 
 
 def _edges(connection: duckdb.DuckDBPyConnection, number: str, cut: str) -> list[float]:

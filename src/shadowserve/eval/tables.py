@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 
 from shadowserve.errors import DataError, listing
 from shadowserve.eval import feed, segments
-from shadowserve.eval.rows import Judged, Rows, Spool, present
+from shadowserve.eval.rows import Grouping, Judged, Rows, Spool, present
 from shadowserve.files.dates import DateOrder, read_times
 from shadowserve.files.labels import read_ids
 from shadowserve.files.numbers import MISSING_WORDS, is_text
 from shadowserve.files.table import TableFile
 from shadowserve.names import as_text, class_key
-from shadowserve.store.sql import database
+from shadowserve.store.sql import database, quoted
 
 _MOST_CLASSES = 1000
 _USUAL_CLASSES = (("0", "1"), ("false", "true"), ("no", "yes"))
@@ -94,6 +94,10 @@ def _binary_classes(classes: _Classes, positive: str | None, where: str) -> tupl
     return (names.get(0, f"not {positive}"), names.get(1, positive)), is_positive
 
 
+def _text(column: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(column) if is_text(column) else column.cast(pa.string())
+
+
 def _load(connection: duckdb.DuckDBPyConnection, name: str, batches: Iterator[pa.RecordBatch], file: TableFile) -> None:
     first = next(batches, None)
     if first is None:
@@ -143,8 +147,33 @@ class _Reader:
             key = self.fields.setdefault((field, cut), f"field{len(self.fields)}")
             self.plan[key] = (
                 file.require(field),
-                "text" if cut is None else "time" if cut in segments.PERIODS else "number",
+                "segment" if cut is None else "time" if cut in segments.PERIODS else "number",
             )
+        self._codes = {name: segments.Codes(name) for name, kind in self.plan.values() if kind == "segment"}
+
+    def segment_sql(self, connection: duckdb.DuckDBPyConnection, segment: str) -> str:
+        """A plain field stays as its codes, which are cheaper than text to carry through the join."""
+
+        def column(field: str, cut: str | None) -> str:
+            if cut is not None:
+                return self.fields[field, cut]
+            texts = ", ".join("NULL" if text is None else quoted(text) for text in self._texts(field))
+            return f"[{texts}][{self.fields[field, cut]} + 1]"
+
+        parts = self.parts[segment]
+        return self.fields[parts[0]] if self._is_plain(segment) else segments.segment_sql(connection, parts, column)
+
+    def named(self, grouping: Grouping) -> Grouping:
+        if not self._is_plain(grouping.name):
+            return grouping
+        texts = self._texts(self.parts[grouping.name][0][0])
+        return replace(grouping, values=[texts[int(code or 0)] for code in grouping.values])
+
+    def _is_plain(self, segment: str) -> bool:
+        return [cut for _, cut in self.parts[segment]] == [None]
+
+    def _texts(self, field: str) -> list[str | None]:
+        return list(self._codes[self.file.require(field)].codes)
 
     def convert(self, file: TableFile, plan: dict[str, tuple[str, str]]) -> Iterator[pa.RecordBatch]:
         numbers = [name for name, kind in plan.values() if kind == "number"]
@@ -166,7 +195,9 @@ class _Reader:
         if kind == "time":
             return read_times(column, f'column "{name}" of {file.name}', self.options.dates)
         if kind == "text":
-            return pc.utf8_trim_whitespace(column) if is_text(column) else column.cast(pa.string())
+            return _text(column)
+        if kind == "segment":
+            return pa.array(self._codes[name](column if is_text(column) else _text(column), _text))
         return read_ids(column, file.name) if kind == "id" else self.classes(column)
 
 
@@ -214,15 +245,12 @@ def table_rows(
             classes, columns = _columns(
                 connection, reader, label, f'column "{options.label}" of {home.name}', len(amounts)
             )
-            cuts = {
-                name: segments.segment_sql(connection, parts, lambda *part: reader.fields[part])
-                for name, parts in reader.parts.items()
-            }
+            cuts = {name: reader.segment_sql(connection, name) for name in by}
             query = feed.Query(
                 columns, cuts, "id" in reader.plan, options.labels is not None, "entity" if options.entity else None
             )
             counts, groupings = feed.fill(connection, query, spool)
-        warnings = []
+        groupings, warnings = list(map(reader.named, groupings)), []
         if options.labels is not None and not counts.labelled:
             warnings.append(
                 f"No id of {reader.file.name} has a label in {home.name}. Check that both files spell the ids alike."
@@ -241,7 +269,9 @@ def _columns(
         numbers = [classes.index(name) for name in reader.classes.names]
 
     def renumbered(column: str) -> str:
-        return f"({numbers}::DOUBLE[])[{column} + 1]"
+        if numbers == list(range(len(numbers))):
+            return f"{column}::DOUBLE"
+        return f"(1 - {column})::DOUBLE" if numbers == [1, 0] else f"({numbers}::DOUBLE[])[{column} + 1]"
 
     columns = {
         "label": label if reader.is_numeric else renumbered(label),

@@ -1,131 +1,140 @@
 """A model's scores, tallied by label. Every matrix, curve and sweep is read from this."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shadowserve.eval.rows import Numbers
+from shadowserve.eval.rows import Numbers, run_starts
 
-_UNSORTED = 12_000_000  # scores that may wait to be tallied
+
+@dataclass(frozen=True)
+class Pile:
+    """The scores of one class, from the lowest. Without `weights`, each weighs 1."""
+
+    scores: Numbers
+    weights: Numbers | None = None
+
+    @cached_property
+    def _remaining(self) -> Numbers:
+        return np.append(np.cumsum(self.each[::-1])[::-1], 0.0)
+
+    @property
+    def each(self) -> Numbers:
+        return np.broadcast_to(1.0, len(self.scores)) if self.weights is None else self.weights
+
+    def weight_from(self, positions: NDArray[np.intp] | int) -> Any:
+        return float(len(self.scores)) - positions if self.weights is None else self._remaining[positions]
+
+    def at_or_above(self, thresholds: Numbers | float) -> Any:
+        return self.weight_from(np.searchsorted(self.scores, thresholds))
+
+    def distinct(self, dropped_bits: int = 0) -> "Pile":
+        scores = round_down(self.scores, dropped_bits)
+        if (scores[1:] != scores[:-1]).all():
+            return Pile(scores, self.weights)
+        starts = run_starts(scores)
+        if self.weights is None:
+            return Pile(scores[starts], np.diff(starts, append=len(scores)).astype(np.float64))
+        return Pile(scores[starts], np.add.reduceat(self.weights, starts))
 
 
 @dataclass(frozen=True)
 class ScoreTally:
-    """The weight of positive and of negative rows at each distinct score, from the lowest.
+    """A row is positive when its score is at or above the threshold.
 
     If `dropped_bits` is not 0, scores were rounded down by that many bits. Counts at or above each of the
     remaining scores are still exact.
     """
 
-    scores: Numbers
-    positives: Numbers
-    negatives: Numbers
+    positive: Pile
+    negative: Pile
     dropped_bits: int = 0
 
     @cached_property
+    def scores(self) -> Numbers:
+        """Each distinct score, from the lowest."""
+        ordered = np.sort(np.concatenate([self.positive.scores, self.negative.scores]), kind="stable")
+        return ordered[run_starts(ordered)]
+
+    @cached_property
     def true_positives(self) -> Numbers:
-        """At each score as the threshold: a row is positive when its score is at or above it."""
-        return np.cumsum(self.positives[::-1])[::-1]
+        """At each of `scores` as the threshold."""
+        return np.asarray(self.positive.at_or_above(self.scores))
 
     @cached_property
     def false_positives(self) -> Numbers:
-        return np.cumsum(self.negatives[::-1])[::-1]
+        return np.asarray(self.negative.at_or_above(self.scores))
 
-    @cached_property
+    @property
     def totals(self) -> tuple[float, float]:
         """The weight of all positive rows, and of all negative ones."""
-        return (float(self.true_positives[0]), float(self.false_positives[0])) if len(self.scores) else (0.0, 0.0)
+        return float(self.positive.weight_from(0)), float(self.negative.weight_from(0))
 
     def flagged(self, threshold: float) -> tuple[float, float]:
         """The true and the false positives at any threshold."""
-        at = int(np.searchsorted(self.scores, threshold))
-        return (
-            (float(self.true_positives[at]), float(self.false_positives[at])) if at < len(self.scores) else (0.0, 0.0)
-        )
-
-    def rounded(self, scores: Numbers) -> Numbers:
-        """Scores as they were tallied."""
-        return _round_down(scores, self.dropped_bits) if self.dropped_bits else scores
+        return float(self.positive.at_or_above(threshold)), float(self.negative.at_or_above(threshold))
 
 
-def _starts(ordered: Numbers) -> NDArray[np.intp]:
-    is_new = np.ones(len(ordered), bool)
-    np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
-    return np.flatnonzero(is_new)
-
-
-def _round_down(scores: Numbers, bits: int) -> Numbers:
+def round_down(scores: Numbers, bits: int) -> Numbers:
+    if not bits:
+        return scores
     raw, low = scores.view(np.int64), (1 << bits) - 1
     return (np.where(raw < 0, raw + low, raw) & ~low).view(np.float64)
 
 
-def _gather(ordered: Numbers, positives: Numbers, negatives: Numbers, bits: int) -> ScoreTally:
-    ordered = _round_down(ordered, bits) if bits else ordered
-    starts = _starts(ordered)
-    if len(starts) == len(ordered):
-        return ScoreTally(ordered, positives, negatives, bits)
-    return ScoreTally(ordered[starts], np.add.reduceat(positives, starts), np.add.reduceat(negatives, starts), bits)
+def _sorted(parts: Sequence[Pile], kind: Any = None) -> Pile:
+    scores = np.concatenate([np.zeros(0), *(part.scores for part in parts)])
+    if all(part.weights is None for part in parts):
+        scores.sort()  # several times quicker than sorting positions
+        return Pile(scores)
+    order = np.argsort(scores, kind=kind)
+    return Pile(scores[order], np.concatenate([part.each for part in parts])[order])
 
 
-def tally_scores(scores: Numbers, is_positive: NDArray[np.bool_], weights: Numbers | None = None) -> ScoreTally:
-    if weights is not None:
-        order = np.argsort(scores)
-        positives = np.where(is_positive, weights, 0.0)[order]
-        return _gather(scores[order], positives, weights[order] - positives, 0)
-    # Sorting values is several times quicker than sorting positions.
-    ordered, own = np.sort(scores), np.sort(scores[is_positive])
-    positives = np.zeros(len(ordered))
-    starts = _starts(own)
-    positives[np.searchsorted(ordered, own[starts])] = np.diff(starts, append=len(own))
-    return _gather(ordered, positives, 1 - positives, 0)
-
-
-def merge(first: ScoreTally, second: ScoreTally) -> ScoreTally:
-    if not len(first.scores):
-        return second
-    scores = np.concatenate([first.scores, second.scores])
-    order = np.argsort(scores, kind="stable")
-    positives = np.concatenate([first.positives, second.positives])[order]
-    negatives = np.concatenate([first.negatives, second.negatives])[order]
-    return _gather(scores[order], positives, negatives, max(first.dropped_bits, second.dropped_bits))
-
-
-def coarsen(tally: ScoreTally, most: int) -> ScoreTally:
-    """Round scores down by the fewest bits that leave at most so many distinct ones."""
-    if len(tally.scores) <= most:
-        return tally
+def _bits_to_drop(distinct: Numbers, most: int) -> int:
+    """The fewest that leave at most so many distinct scores."""
+    if len(distinct) <= most:
+        return 0
     # Two neighbours stay apart until the highest bit in which they differ is dropped.
-    raw = tally.scores.view(np.uint64)
+    raw = distinct.view(np.uint64)
     differences = (raw[1:] ^ raw[:-1]).astype(np.float64)
     surviving = np.cumsum(np.bincount(np.frexp(differences)[1], minlength=66)[::-1])[::-1]
-    bits = min(max(int(np.argmax(surviving[1:] < most)), tally.dropped_bits + 1), 52)
-    return _gather(tally.scores, tally.positives, tally.negatives, bits)
+    return min(int(np.argmax(surviving[1:] < most)), 52)
 
 
 class Tallier:
     """Builds a tally from batches. `most` limits its distinct scores; None keeps them all."""
 
     def __init__(self, most: int | None = None) -> None:
-        self._most, self._tally = most, ScoreTally(np.zeros(0), np.zeros(0), np.zeros(0))
-        self._waiting: list[tuple[Numbers, NDArray[np.bool_], Numbers | None]] = []
+        self._most, self._tally = most, ScoreTally(_sorted([]), _sorted([]))
+        self._waiting: tuple[list[Pile], list[Pile]] = [], []
         self._count = 0
 
     def add(self, scores: Numbers, is_positive: NDArray[np.bool_], weights: Numbers | None = None) -> None:
-        self._waiting.append((scores, is_positive, weights))
+        for waiting, is_own in zip(self._waiting, (is_positive, ~is_positive), strict=True):
+            own = np.flatnonzero(is_own)
+            waiting.append(Pile(scores.take(own), None if weights is None else weights.take(own)))
         self._count += len(scores)
-        if self._count >= (_UNSORTED if self._most is None else 4 * self._most):
+        if self._most is not None and self._count >= 4 * self._most:
             self.finish()
 
+    def _joined(self, earlier: Pile, waiting: list[Pile]) -> Pile:
+        fresh = _sorted(waiting)
+        waiting.clear()
+        if self._most is not None:
+            fresh = fresh.distinct(self._tally.dropped_bits)
+        return _sorted([earlier, fresh], "stable").distinct() if len(earlier.scores) else fresh
+
     def finish(self) -> ScoreTally:
-        if self._waiting:
-            scores, is_positive, weights = zip(*self._waiting, strict=True)
-            self._waiting, self._count = [], 0
-            joined = self._tally.rounded(np.concatenate(scores))
-            fresh = tally_scores(
-                joined, np.concatenate(is_positive), None if weights[0] is None else np.concatenate(weights)
-            )
-            self._tally = merge(self._tally, fresh)
-            self._tally = self._tally if self._most is None else coarsen(self._tally, self._most)
+        if self._count:
+            tally, self._count = self._tally, 0
+            positive, negative = map(self._joined, (tally.positive, tally.negative), self._waiting)
+            tally = ScoreTally(positive, negative, tally.dropped_bits)
+            if self._most is not None and (bits := _bits_to_drop(tally.scores, self._most)):
+                tally = ScoreTally(positive.distinct(bits), negative.distinct(bits), bits)
+            self._tally = tally
         return self._tally

@@ -11,7 +11,7 @@ from shadowserve.errors import DataError
 from shadowserve.eval import certificates, decisions
 from shadowserve.eval.evaluation import labelled_tally
 from shadowserve.eval.results import ThresholdResult
-from shadowserve.eval.rows import Batch, Filtered, Judged, Numbers, Rows, entity_starts, present, select, weights_of
+from shadowserve.eval.rows import Batch, Filtered, Judged, Numbers, Rows, present, run_starts, select, weights_of
 from shadowserve.eval.tallies import ScoreTally, Tallier
 
 _FLAT = 0.01
@@ -81,7 +81,7 @@ def _one_per_entity(batch: Batch) -> NDArray[np.bool_]:
     """An entity's rows are in a random order that does not depend on their labels."""
     keep = np.full(len(batch["label"]), "entity" not in batch)
     if "entity" in batch:
-        keep[entity_starts(batch["entity"])] = True
+        keep[run_starts(batch["entity"])] = True
     return keep
 
 

@@ -26,8 +26,11 @@ def read_ids(column: pa.ChunkedArray | pa.Array, file: str) -> pa.ChunkedArray:
         rounded = column.filter(pc.invert(is_exact))
     else:
         column = column.cast(pa.string())
-        rounded = column.filter(pc.match_substring(column, "E+"))
-        rounded = rounded.filter(pc.match_substring_regex(rounded, _ROUNDED))
+        # A glance at the bytes clears nearly every file, in a fraction of the time.
+        texts = [part.buffers()[2] for part in getattr(column, "chunks", [column])]
+        if not any(text is not None and b"+" in text.to_pybytes() for text in texts):
+            return column
+        rounded = column.filter(pc.match_substring_regex(column, _ROUNDED))
     if len(rounded):
         raise DataError(
             f"{file} has the id {rounded[0]}: a spreadsheet rounded the ids, and their last digits are lost. "

@@ -11,7 +11,7 @@ from shadowserve import times
 if TYPE_CHECKING:
     import duckdb
 
-_MEMORY = "2GB"  # beyond this, joins and sorts spill to the disk
+_MEMORY = "1500MB"  # beyond this, joins and sorts spill to the disk
 
 
 @contextmanager

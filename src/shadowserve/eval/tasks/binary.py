@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shadowserve.eval.rows import Judged, Numbers
+from shadowserve.eval import curves
+from shadowserve.eval.rows import Judged, Numbers, dot
 from shadowserve.eval.tallies import Tallier
-from shadowserve.eval.tasks import ranking
 from shadowserve.eval.tasks.base import LOSS, Metric, Summary
+from shadowserve.eval.tasks.ranking import Ranking
 
 CELLS = ("tn", "fp", "fn", "tp")
 # Each is a ratio of two sums over the cells, and has a reason for when the second is 0.
@@ -28,8 +29,11 @@ _EPSILON = float(np.finfo(np.float64).eps)
 
 
 def _losses(is_positive: NDArray[np.bool_], scores: Numbers) -> dict[str, Numbers]:
-    given = np.where(is_positive, scores, 1 - scores)
-    return {"log_loss": -np.log(given.clip(_EPSILON, 1 - _EPSILON)), "brier": np.square(1 - given)}
+    given = (~is_positive).astype(np.float64)
+    np.abs(np.subtract(given, scores, out=given), out=given)  # the probability of what happened
+    brier = np.square(1 - given)
+    np.log(given.clip(_EPSILON, 1 - _EPSILON, out=given), out=given)
+    return {"log_loss": np.negative(given, out=given), "brier": brier}
 
 
 class _Tally:
@@ -50,7 +54,7 @@ class _Tally:
         self._scores.add(scores, is_positive, weights)
         self._is_probability = self._is_probability and scores.min() >= 0 and scores.max() <= 1
         for name, losses in _losses(is_positive, scores).items() if self._is_probability else ():
-            self._losses[name] += float(losses.sum() if weights is None else losses @ weights)
+            self._losses[name] += float(losses.sum()) if weights is None else dot(losses, weights)
 
     def finish(self, independent: bool) -> Summary:
         model, weights, tally = self._model, self._weights, self._scores.finish()
@@ -62,7 +66,12 @@ class _Tally:
                 values[name] = ratio = float(weights @ above) / total
                 effects[name] = (np.array(above) - ratio * np.array(below)) / total
         has_scores = model.kind != "none"
-        ranks = ranking.Ranking(tally) if has_scores and all(tally.totals) else None
+        # DeLong's variance corrects for each class's size, where the engine corrects for the whole sample's.
+        rows, sizes = self._counts.sum(), (self._counts[2:].sum(), self._counts[:2].sum())
+        scales = [
+            math.sqrt(size / (size - 1) * (rows - 1) / rows) if independent and size > 1 else 1.0 for size in sizes
+        ]
+        ranks = Ranking(tally, (scales[0], scales[1])) if has_scores and all(tally.totals) else None
         if ranks is None:
             values |= dict.fromkeys(
                 _RANKINGS, "it needs rows of both classes" if has_scores else "the model gives no score"
@@ -75,30 +84,26 @@ class _Tally:
                 loss / total if has_losses else "the scores are not probabilities" if total else "there are no rows"
             )
 
-        # DeLong's variance corrects for each class's size, where the engine corrects for the whole sample's.
-        rows, sizes = self._counts.sum(), (self._counts[2:].sum(), self._counts[:2].sum())
-        scales = [
-            math.sqrt(size / (size - 1) * (rows - 1) / rows) if independent and size > 1 else 1.0 for size in sizes
-        ]
-
         def influence(labels: Numbers, scores: Numbers) -> Iterator[tuple[str, NDArray[Any]]]:
             is_positive = labels == 1
             cells = self._cells(is_positive, scores)
             yield from ((name, effect.take(cells)) for name, effect in effects.items())
             if ranks is not None:
-                yield from ranks.influence(is_positive, scores, (scales[0], scales[1]))
+                yield from ranks.influence(is_positive, scores)
             for name, losses in _losses(is_positive, scores).items() if has_losses else ():
-                yield name, (losses - self._losses[name] / total) / total
+                losses -= self._losses[name] / total
+                losses *= 1 / total
+                yield name, losses
 
-        def details(curves: bool) -> dict[str, Any]:
+        def details(with_curves: bool) -> dict[str, Any]:
             found: dict[str, Any] = {"confusion": dict(zip(CELLS[::-1], self._counts[::-1].tolist(), strict=True))}
             if (weights != self._counts).any():
                 found["weighted_confusion"] = dict(zip(CELLS[::-1], weights[::-1].tolist(), strict=True))
             if tally.dropped_bits:
-                found["binned"] = {"stops": len(tally.scores), "roc_auc_error_bound": ranking.binning_bound(tally)}
-            if curves and has_scores and total:
-                found["sweep"] = ranking.short_sweep(tally, model.sign)
-                found["calibration"] = ranking.calibration(tally) if has_losses else None
+                found["binned"] = {"stops": len(tally.scores), "roc_auc_error_bound": curves.binning_bound(tally)}
+            if with_curves and has_scores and total:
+                found["sweep"] = curves.short_sweep(tally, model.sign)
+                found["calibration"] = curves.calibration(tally) if has_losses else None
             return found
 
         trials = {name: float(self._counts @ below) for name, (_, below, _) in RATIOS.items() if name != "f1"}
