@@ -47,6 +47,8 @@ def seeds():
 
 def damage_xml(content, chance):
     attributes, tags = (list(re.finditer(pattern, content)) for pattern in (rb' ([\w-]+)="([^"]*)"', rb"<(\w+)[^>]*>"))
+    if not attributes or not tags:
+        return content
     attribute, tag, way = chance.choice(attributes), chance.choice(tags), chance.randrange(6)
     if way < 3:
         alike = [one[2] for one in attributes if way == 1 or one[1] == attribute[1]]
