@@ -75,8 +75,10 @@ def free_port():
 class Gateway:
     """`shadowserve serve`, or another command that takes --port, in a project."""
 
-    def __init__(self, project, *options, env=None, command=("shadowserve", "serve"), port=None, verify=None):
-        self.project, self.port = project, port or free_port()
+    def __init__(
+        self, project, *options, env=None, command=("shadowserve", "serve"), port=None, verify=None, probe="/livez"
+    ):
+        self.project, self.port, self._probe = project, port or free_port(), probe
         self.url = f"{'https' if verify else 'http'}://127.0.0.1:{self.port}"
         self.log = project / f"gateway-{self.port}.log"
         with self.log.open("ab") as log:
@@ -94,7 +96,7 @@ class Gateway:
     def _is_up(self):
         assert self.process.poll() is None, self.log.read_text()
         with contextlib.suppress(httpx.TransportError):
-            return self.client.get("/livez").status_code == 200
+            return self.client.get(self._probe).status_code == 200
 
     def __enter__(self):
         return self

@@ -95,8 +95,8 @@ class LabelRules(_Strict):
     silence: Literal["unknown", "negative"] = "unknown"
 
 
-class Guardrail(_Strict):
-    """A floor or ceiling on the challenger's metric, or a limit on its loss; with `by`, in every segment."""
+class MetricRule(_Strict):
+    """A floor or ceiling on a metric, or a limit on its loss; with `by`, in every segment."""
 
     metric: str | None = None  # the gate's, if not given
     by: Text | None = None
@@ -104,10 +104,23 @@ class Guardrail(_Strict):
     max: Number | None = None
     max_loss: Annotated[Number, Field(ge=0)] | None = None
 
+    def limits(self) -> int:
+        return sum(limit is not None for limit in (self.min, self.max, self.max_loss))
+
     @pydantic.model_validator(mode="after")
-    def _one_limit(self) -> Self:
-        if sum(limit is not None for limit in (self.min, self.max, self.max_loss)) != 1:
-            raise ValueError("a guardrail has exactly one of min, max and max_loss")
+    def _at_most_one_limit(self) -> Self:
+        if self.limits() > 1:
+            raise ValueError("give only one of min, max and max_loss")
+        return self
+
+
+class Guardrail(MetricRule):
+    """The metric is the challenger's, and the loss is against the champion."""
+
+    @pydantic.model_validator(mode="after")
+    def _a_limit(self) -> Self:
+        if not self.limits():
+            raise ValueError("a guardrail needs one of min, max and max_loss")
         return self
 
 
@@ -122,16 +135,57 @@ class Gate(_Strict):
     guardrails: tuple[Guardrail, ...] = ()
 
 
+class Costs(_Strict):
+    fp: Number = 1.0
+    fn: Number = 1.0
+
+
+class ReportSettings(_Strict):
+    """Where the page's controls start."""
+
+    certify: dict[Literal["precision", "recall", "fpr", "rate"], Annotated[Number, Field(gt=0, lt=1)]] = {}
+    costs: Costs = Costs()
+
+
+Rule = Literal["metric", "drift", "missing", "unseen", "range", "volume", "challenger", "labels"]
+Share = Annotated[Number, Field(ge=0, lt=1)]
+Age = Annotated[int, BeforeValidator(_age), Field(gt=0)]  # microseconds
+
+
+class Monitoring(_Strict):
+    window: Annotated[int, Field(ge=100, le=100_000)] = 2000  # rows
+    history: Age = _age("90d")
+    metrics: tuple[MetricRule, ...] | None = None  # the gate's metric, overall and in each segment, if not given
+    psi: Annotated[Number, Field(gt=0)] = 0.1
+    ks: Share = 0.1
+    missing: Share = 0.05
+    unseen: Share = 0.01
+    range: Share = 0.01
+    volume_span: Age = _age("15m")
+    min_volume: Annotated[int, Field(ge=1)] | None = None
+    labels_within: Age | None = None
+    ignore: tuple[Text, ...] = ()  # inputs that are expected to move
+    skip: tuple[Rule, ...] = ()
+
+
 class Evaluation(_Strict):
     labels: LabelRules = LabelRules()
     segments: Annotated[tuple[Text, ...], BeforeValidator(lambda given: given or ())] = ()
     gate: Gate = Gate()
+    report: ReportSettings = ReportSettings()
+    monitor: Monitoring = Monitoring()
 
     def all_segments(self, further: Sequence[str] = ()) -> list[str]:
         return list(dict.fromkeys([*self.segments, *(rail.by for rail in self.gate.guardrails if rail.by), *further]))
 
+    def metric_rules(self) -> tuple[MetricRule, ...]:
+        """Those that monitoring checks."""
+        usual = tuple(MetricRule(by=segment) for segment in (None, *self.segments))
+        return usual if self.monitor.metrics is None else self.monitor.metrics
+
     def segment_fields(self) -> list[str]:
-        return list(dict.fromkeys(field for segment in self.all_segments() for field, _ in segment_parts(segment)))
+        segments = self.all_segments([rule.by for rule in self.metric_rules() if rule.by])
+        return list(dict.fromkeys(field for segment in segments for field, _ in segment_parts(segment)))
 
 
 def segment_parts(segment: str) -> list[tuple[str, str | None]]:

@@ -20,6 +20,7 @@ from shadowserve.errors import ProjectError
 from shadowserve.eval.results import Report
 from shadowserve.project import Project
 from shadowserve.report.evaluation import show_report
+from shadowserve.report.html import write_report
 from shadowserve.report.terminal import say
 from shadowserve.scaffold import EXAMPLE_DATA, EXAMPLE_ENDPOINT, make_project
 from shadowserve.workflows import evaluate_endpoint
@@ -95,10 +96,13 @@ def run_demo(folder: Path | None, quiet: bool) -> Report:
         counts = _post(connection, "labels", {"labels": labels, "source": "call outcomes"})
         tell(f"3. Delivering the outcomes: {counts['joined']:,} labels joined their predictions.")
         tell("4. Comparing the models on the logged pairs.\n")
-        report = evaluate_endpoint(project, EXAMPLE_ENDPOINT)
+        evaluated = evaluate_endpoint(project, EXAMPLE_ENDPOINT, with_exhibits=True)
+    report, page = evaluated.report, project.root / "report.html"
+    write_report(evaluated, page)
     if not quiet:
         show_report(report)
         _suggest(project, report)
+        say(f"\nOpen the report: {page.resolve().as_uri()}", "bold")
     return report
 
 
@@ -107,7 +111,11 @@ def _suggest(project: Project, report: Report) -> None:
     best, name = max(gains, key=gains.__getitem__), EXAMPLE_ENDPOINT
     program = "uv run shadowserve" if "UV_RUN_RECURSION_DEPTH" in os.environ else "shadowserve"
     commands = [f"evaluate {name} --by job", f"threshold {name} --model {best} --precision 0.7"]
-    commands += [f"promote {name} {best}"] * (report.overall.comparisons[best].verdict == "promote") + ["serve"]
+    commands += [f"promote {name} {best}"] * (report.overall.comparisons[best].verdict == "promote") + [
+        f"monitor {name}",
+        "ui",
+        "serve",
+    ]
     say("\nThe project is kept. Next, try:", "bold")
     for command in commands:
         say(f"  {program} {command} --project {shlex.quote(str(project.root))}")

@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 from shadowserve.errors import DataError
 
+DAY = 86_400_000_000
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -37,6 +39,15 @@ def parse_age(text: str) -> int | None:
     """A length of time such as 12h or 30d; None for anything else."""
     age = re.fullmatch(r"(\d{1,4}(?:\.\d+)?)([smhdw])", text.strip())
     return None if age is None else timedelta(**{_UNITS[age[2]]: float(age[1])}) // timedelta(microseconds=1)
+
+
+def describe_age(microseconds: int) -> str:
+    """Roughly, in the largest unit that fits twice."""
+    lengths = {
+        unit: timedelta(**{unit: 1}) // timedelta(microseconds=1) for unit in ("days", "hours", "minutes", "seconds")
+    }
+    unit = next((unit for unit, length in lengths.items() if microseconds >= 2 * length), "seconds")
+    return f"{microseconds / lengths[unit]:,.0f} {unit}"
 
 
 def parse_since(text: str | None) -> int | None:

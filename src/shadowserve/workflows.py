@@ -1,16 +1,16 @@
 """Jobs that need both the services and the evaluator, which know nothing of each other."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shadowserve.config import Evaluation
-from shadowserve.errors import ProjectError
+from shadowserve.errors import ProjectError, ShadowserveError
 from shadowserve.eval import evaluation
+from shadowserve.eval.job import Evaluated, evaluate_rows
 from shadowserve.eval.logs import LogOptions, log_rows
-from shadowserve.eval.results import Report
 from shadowserve.eval.rows import Rows
 from shadowserve.eval.splits import split_result
 from shadowserve.project import Project
@@ -20,6 +20,7 @@ from shadowserve.store.catalog import Catalog, EndpointRecord, Role
 
 if TYPE_CHECKING:
     from shadowserve.services.promotion import Change
+    from shadowserve.store.export import Training
 
 
 def endpoint_record(project: Project, endpoint: str) -> EndpointRecord:
@@ -33,7 +34,7 @@ def endpoint_record(project: Project, endpoint: str) -> EndpointRecord:
     return Planner(project, catalog).plan(endpoint).endpoint
 
 
-def _options(project: Project, endpoint: str, settings: Evaluation, since: int | None) -> LogOptions:
+def log_options(project: Project, endpoint: str, settings: Evaluation, since: int | None) -> LogOptions:
     service = project.service(endpoint)
     thresholds: dict[str, float | None] = {}
     for role in (service.champion, *service.split, *service.challengers):
@@ -49,9 +50,19 @@ def endpoint_rows(
     project.service(endpoint)
     store = catch_up(project, endpoint, score=wait)
     with log_rows(
-        store, _options(project, endpoint, project.evaluation(endpoint), since), amounts=amounts, only=only
+        store, log_options(project, endpoint, project.evaluation(endpoint), since), amounts=amounts, only=only
     ) as rows:
         yield rows
+
+
+def _importance(project: Project, models: Iterable[str]) -> dict[str, dict[str, float]]:
+    from shadowserve.models.bundle import load
+
+    found = {}
+    for name in models:
+        with suppress(ShadowserveError):  # its logged scores can be judged without it
+            found[name] = load(project.bundle(name)).importance
+    return found
 
 
 def evaluate_endpoint(
@@ -62,16 +73,30 @@ def evaluate_endpoint(
     wait: bool = True,
     settings: Evaluation | None = None,
     sweep: Path | None = None,
-) -> Report:
+    with_exhibits: bool = False,
+) -> Evaluated:
     project.service(endpoint)
     settings, store = settings or project.evaluation(endpoint), catch_up(project, endpoint, score=wait)
-    options = _options(project, endpoint, settings, since)
+    options = log_options(project, endpoint, settings, since)
     with log_rows(store, options, settings.all_segments(by)) as rows:
-        report = evaluation.evaluate(rows, settings.gate)
-        if sweep is not None:
-            evaluation.write_sweeps(rows, rows.models, sweep)
-    report.split = split_result(store, options)
-    return report
+        evaluated = evaluate_rows(rows, settings, sweep, with_exhibits)
+    evaluated.report.split = split_result(store, options)
+    importance = _importance(project, evaluated.report.overall.models) if with_exhibits else None
+    return replace(evaluated, importance=importance, since=since)
+
+
+def training_set(project: Project, endpoint: str) -> "Training":
+    from shadowserve.models.manifest import read_manifest
+    from shadowserve.models.served import AsServed
+    from shadowserve.store.export import Training
+
+    service = project.service(endpoint)
+    inputs = {
+        spec.name.casefold(): spec
+        for role in (*service.challengers, *service.split, service.champion)  # the champion's reading wins
+        for spec in read_manifest(project.bundle(role.model)).recipe.inputs
+    }
+    return Training(project.evaluation(endpoint).labels, AsServed(list(inputs.values())))
 
 
 def promote(
@@ -85,7 +110,7 @@ def promote(
     if threshold is not None:
         fit.check_threshold(loaded, threshold)
     settings = Evaluation() if force else project.evaluation(endpoint)
-    options = _options(project, endpoint, settings, None)
+    options = log_options(project, endpoint, settings, None)
     fit.class_order(loaded, options.endpoint)
     threshold = options.thresholds.get(model) if threshold is None else threshold
     if model != champion.model and (not force or (takes_threshold and threshold is None)):

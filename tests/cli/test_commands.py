@@ -9,14 +9,23 @@ from ..eval.tables import traffic
 from ..support import ROOT, run, run_json
 
 
-def test_the_demo_runs_the_whole_job_and_its_suggestions_work(tmp_path):
+def test_the_demo_runs_the_whole_job_and_its_suggestions_and_the_retraining_example_work(tmp_path):
     output = run("demo", "there", cwd=tmp_path).stdout
     assert "5,459 labels joined" in output
     assert "boosted:1 against scorecard:1: promote" in output
-    suggested = [line.split("shadowserve ", 1)[1].split() for line in output.split("Next, try:\n")[1].splitlines()]
-    assert len(suggested) == 5
-    for arguments in (arguments for arguments in suggested if arguments[0] != "serve"):
-        run(*arguments, cwd=tmp_path)
+    advice, page = output.split("Next, try:\n")[1].split("\n\nOpen the report: ")
+    assert page.strip() == (tmp_path / "there/report.html").as_uri()
+    assert "Promote boosted:1." in (tmp_path / "there/report.html").read_text()
+    suggested = [line.split("shadowserve ", 1)[1].split() for line in advice.splitlines()]
+    assert len(suggested) == 7
+    for arguments in (arguments for arguments in suggested if arguments[0] not in ("serve", "ui")):
+        run(*arguments, cwd=tmp_path, status=int(arguments[0] == "monitor"))  # these calls really drifted
+
+    run("rollback", "deposits", cwd=tmp_path / "there")
+    subprocess.run([sys.executable, ROOT / "examples/retrain.py"], cwd=tmp_path / "there", check=True)
+    assert run_json("history", "deposits", cwd=tmp_path / "there")[-1]["model"] == "retrained:1"
+    comparison = run_json("evaluate", "deposits", cwd=tmp_path / "there")["comparisons"]["scorecard:1"]
+    assert (comparison["verdict"], comparison["rows_before_training"]) == ("reject", 2200)
 
 
 def test_init_makes_a_project_whose_script_rebuilds_the_example(tmp_path):

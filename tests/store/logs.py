@@ -2,11 +2,15 @@
 
 import json
 
+import pyarrow as pa
+
 from shadowserve import times
 from shadowserve.project import Project
 from shadowserve.services.releases import Planner
 from shadowserve.store.catalog import Catalog
 from shadowserve.store.journal import Entry, Journal
+from shadowserve.store.labels import import_labels
+from shadowserve.store.tables import TIME, Store
 
 
 class Log:
@@ -29,7 +33,13 @@ class Log:
         release = self.loaded.release
         scores = self.loaded.models[release.champion.model].predict(rows).scores.tolist()
         texts, entities = [json.dumps(row).encode() for row in rows], [row.get(release.entity) for row in rows]
-        self.append(ids, texts, scores, moments, received, entities=entities)
+        segments = [{name: str(row[name]) for name in release.segments if name in row} for row in rows]
+        self.append(ids, texts, scores, moments, received, entities=entities, segments=segments)
+
+    def label(self, ids, labels):
+        absent = {"time": pa.nulls(len(ids), TIME), "probability": pa.nulls(len(ids), pa.float64())}
+        given = pa.table({"id": ids, "label": labels} | absent)
+        import_labels(Store(self.project.data), self.loaded.endpoint, given, "test", {}, False)
 
     def append(self, ids, texts, scores, moments=None, received=None, **more):
         release, classes = self.loaded.release, self.loaded.endpoint.classes

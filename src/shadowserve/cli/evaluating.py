@@ -31,6 +31,7 @@ LabelFile = Annotated[Path | None, Option("--labels", help="Table: a second file
 Id = Annotated[str | None, Option("--id", metavar="COLUMN", help="Table: the ids.")]
 Entity = Annotated[str | None, Option(metavar="COLUMN", help="Table: who or what a row is about, if that recurs.")]
 Weight = Annotated[str | None, Option(metavar="COLUMN", help="Table: one over each row's chance of being sampled.")]
+Time = Annotated[str | None, Option(metavar="COLUMN", help="Table: the rows' times.")]
 Sweep = Annotated[Path | None, Option(help="Write the matrix at every threshold to a .csv or .parquet file.")]
 
 
@@ -65,6 +66,7 @@ def evaluate(
     check: Annotated[
         bool, Option("--check", help="Exit 0 if a challenger gets promote, else 3 if one gets wait, else 1.")
     ] = False,
+    html: Annotated[Path | None, Option(help="Write the report as one page, to an .html file.")] = None,
     sweep: Sweep = None,
     gate: Annotated[Path | None, Option(help="Read the gate and segments from this file.")] = None,
     no_wait: NoWaitOption = False,
@@ -79,14 +81,19 @@ def evaluate(
     id_column: Id = None,
     entity: Entity = None,
     weight: Weight = None,
+    time: Time = None,
     dates: DatesOption = None,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Compare the models, with intervals, and say whether to promote a challenger."""
     from shadowserve.config import Evaluation, read_settings
-    from shadowserve.eval import evaluation
+    from shadowserve.eval.job import evaluate_rows
 
+    if html is not None and html.suffix.lower() not in (".html", ".htm"):
+        raise DataError(f"The name of the page, {html.name}, must end in .html.")
+    if html is not None and not html.parent.is_dir():
+        raise DataError(f"There is no folder {html.parent} to write {html.name} in.")
     settings = None if gate is None else read_settings(gate, Evaluation)
     given: dict[str, object] = {
         "label": label,
@@ -95,26 +102,29 @@ def evaluate(
         "thresholds": thresholds,
         "task": task,
     }
-    given |= {"labels": labels, "id": id_column, "entity": entity, "weight": weight, "dates": dates}
+    given |= {"labels": labels, "id": id_column, "entity": entity, "weight": weight, "time": time, "dates": dates}
     table = _table(target, given, {"since": since}, (settings or Evaluation()).all_segments(by or ()))
     with common.progress("Evaluating"):
         if table is None:
             from shadowserve.workflows import evaluate_endpoint
 
-            report = evaluate_endpoint(
-                common.open_project(project), target, parse_since(since), by or (), not no_wait, settings, sweep
-            )
+            opened, start = common.open_project(project), parse_since(since)
+            evaluated = evaluate_endpoint(opened, target, start, by or (), not no_wait, settings, sweep, bool(html))
         else:
             with table as rows:
-                report = evaluation.evaluate(rows, (settings or Evaluation()).gate)
-                if sweep is not None:
-                    evaluation.write_sweeps(rows, rows.models, sweep)
+                evaluated = evaluate_rows(rows, settings or Evaluation(), sweep, bool(html))
+    report = evaluated.report
+    if html is not None:
+        from shadowserve.report.html import write_report
+
+        write_report(evaluated, html)
     if as_json:
         common.print_json(report.document())
     else:
         from shadowserve.report.evaluation import show_report
 
         show_report(report)
+        print("" if html is None else f"\nWrote {html}.\n", end="")
     if check:
         verdicts = {comparison.verdict for comparison in report.overall.comparisons.values()}
         raise typer.Exit(0 if "promote" in verdicts else 3 if "wait" in verdicts else 1)
@@ -142,9 +152,7 @@ def threshold(
     id_column: Id = None,
     entity: Entity = None,
     weight: Weight = None,
-    time: Annotated[
-        str | None, Option(metavar="COLUMN", help="Table: the rows' times, if they are not in order.")
-    ] = None,
+    time: Time = None,
     dates: DatesOption = None,
     project: ProjectOption = None,
     as_json: JsonOption = False,

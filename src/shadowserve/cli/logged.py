@@ -76,6 +76,9 @@ def export(
     endpoint: EndpointArgument,
     file: Annotated[Path, Argument(help="A .parquet or .csv file.")],
     since: SinceOption = None,
+    training: Annotated[
+        bool, Option("--training", help="A training set: mature labels, with the features as they were served.")
+    ] = False,
     no_wait: NoWaitOption = False,
     project: ProjectOption = None,
     as_json: JsonOption = False,
@@ -84,13 +87,14 @@ def export(
     from shadowserve.services.shadow.catching_up import catch_up
     from shadowserve.store import mirror
     from shadowserve.store.export import export as write
-    from shadowserve.workflows import endpoint_record
+    from shadowserve.workflows import endpoint_record, training_set
 
     opened, start = common.open_project(project), parse_since(since)
     record = endpoint_record(opened, endpoint)
     with common.progress("Exporting") as advance:
-        store = catch_up(opened, endpoint, score=not no_wait)
-        rows, pending = write(store, record, file, start, advance), mirror.pending(store, endpoint)
+        store = catch_up(opened, endpoint, score=not no_wait and not training)
+        rows = write(store, record, file, start, advance, training_set(opened, endpoint) if training else None)
+        pending = {} if training else mirror.pending(store, endpoint)
     if as_json:
         common.print_json({"file": str(file), "rows": {"logged": rows, "pending": max(pending.values(), default=0)}})
     else:

@@ -138,7 +138,8 @@ class Engine:
             if (decisions := self._task.decide(model, batch[model.column])) is not None:
                 is_right[model] = decisions == labels
         if is_right:
-            view.class_counts.update(dict(enumerate(np.bincount(labels.astype(np.intp)).tolist())))
+            counts = np.bincount(labels.astype(np.intp))
+            view.class_counts.update({int(index): int(counts[index]) for index in np.flatnonzero(counts)})
         for model, right in is_right.items() if champion in is_right else ():
             view.only_right[model.name, True] += int(np.count_nonzero(right > is_right[champion]))
             view.only_right[model.name, False] += int(np.count_nonzero(right < is_right[champion]))

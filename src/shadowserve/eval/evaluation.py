@@ -36,7 +36,7 @@ def with_thresholds(rows: Rows) -> Rows:
     )
 
 
-def _gate_metric(rows: Rows, task: Task, gate: Gate) -> str:
+def gate_metric(rows: Rows, task: Task, gate: Gate) -> str:
     # A model that gives only a label is compared on its decisions.
     has_labels_only = rows.task == "binary" and any(model.kind == "none" for model in rows.models)
     metric = gate.metric or ("accuracy" if has_labels_only else task.usual_metric)
@@ -116,7 +116,7 @@ def _warnings(rows: Rows, overall: Findings, covered: decisions.Coverage) -> Ite
 
 def evaluate(rows: Rows, gate: Gate) -> Report:
     rows, task = with_thresholds(rows), TASKS[rows.task](rows.classes)
-    metric, covered = _gate_metric(rows, task, gate), decisions.coverage(rows)
+    metric, covered = gate_metric(rows, task, gate), decisions.coverage(rows)
     overall, segments = _measure(rows, task)
     if covered.kind == "one-sided":
         for findings in (overall, *segments):

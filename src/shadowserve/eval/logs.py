@@ -1,7 +1,7 @@
 """Rows for evaluation from an endpoint's log."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
 
 import duckdb
@@ -30,6 +30,13 @@ class LogOptions:
     seconds: Mapping[str, float | None] | None = None  # each model's time for one row
 
 
+def has_column(releases: Sequence[Release], field: str, cut: str | None) -> bool:
+    """Whether a field can be read without parsing every request."""
+    if field == "time" and cut in segments.PERIODS:
+        return True
+    return bool(releases) and all(field in release.segments and not release.redact for release in releases)
+
+
 class _Fields:
     """SQL for the fields that callers sent."""
 
@@ -39,7 +46,7 @@ class _Fields:
 
     def known(self) -> set[str]:
         if self._known is None:
-            query = "SELECT features FROM predictions ORDER BY received {} LIMIT {}"
+            query = "SELECT features FROM predictions WHERE features IS NOT NULL ORDER BY received {} LIMIT {}"
             documents = [
                 row
                 for way in ("ASC", "DESC")
@@ -54,7 +61,7 @@ class _Fields:
     def __call__(self, field: str, cut: str | None = None) -> str:
         if field == "time" and cut in segments.PERIODS:
             return "answers.time"
-        if self._releases and all(field in release.segments and not release.redact for release in self._releases):
+        if has_column(self._releases, field, cut):
             text = f"answers.segments[{quoted(field)}]"
         else:
             names = sorted(
@@ -161,11 +168,11 @@ def open_views(connection: duckdb.DuckDBPyConnection, options: LogOptions) -> fe
         raise ProjectError("labels.silence can be negative only for a binary endpoint.")
     # Rows of one request have one time of receipt, so the rest of the key breaks ties.
     connection.execute(
-        "CREATE VIEW answers AS SELECT *, (epoch_us(received)::HUGEINT << 64) + (hash(source) >> 44 << 44) + "
+        "CREATE TEMP VIEW answers AS SELECT *, (epoch_us(received)::HUGEINT << 64) + (hash(source) >> 44 << 44) + "
         "sequence AS position FROM predictions"
     )
     connection.execute(
-        f"CREATE VIEW outcomes AS SELECT id, {_class_position('label', endpoint)} AS label, "
+        f"CREATE TEMP VIEW outcomes AS SELECT id, {_class_position('label', endpoint)} AS label, "
         "1 / probability AS weight, received AS rank FROM imports"
     )
     query = feed.Query({"label": "outcome.label", "time": "epoch_us(answers.time)"})
@@ -203,16 +210,19 @@ def log_rows(
     by: Sequence[str] = (),
     amounts: Sequence[str] = (),
     only: Sequence[str] | None = None,
+    views: AbstractContextManager[duckdb.DuckDBPyConnection] | None = None,
+    extra: Mapping[str, str] | None = None,
 ) -> Iterator[Rows]:
-    """`only` names the models to take beside the champion."""
+    """`only` names the models to take beside the champion, and `extra` has SQL for further columns."""
     endpoint, warnings = options.endpoint, []
     with closing(Spool(store.data)) as spool:
-        with endpoint_views(store, endpoint.name) as connection:
+        with views or endpoint_views(store, endpoint.name) as connection:
             query, models = open_views(connection, options), _models(connection, store, options, only)
             fields = _Fields(
                 connection,
                 [release for release in store.catalog.releases().values() if release.endpoint == endpoint.name],
             )
+            query.columns |= extra or {}
             for model in models:
                 _add_model(connection, query, model, endpoint)
             if endpoint.task == "binary":

@@ -118,6 +118,7 @@ class Rows:
     warnings: list[str] = field(default_factory=list)
     label_sources: dict[str, int] = field(default_factory=dict)
     is_growing: bool = False  # a log, which will be looked at again
+    has_times: bool = True  # if not, `time` only puts the rows in order
 
 
 def select(batch: Batch, which: NDArray[Any] | slice) -> Batch:
@@ -137,6 +138,17 @@ class Filtered:
 
     def __iter__(self) -> Iterator[Batch]:
         return (select(batch, self.keep(batch)) for batch in self.batches)
+
+
+@dataclass(frozen=True)
+class Extended:
+    """Other batches, with further columns."""
+
+    batches: Iterable[Batch]
+    further: Callable[[Batch], Batch]
+
+    def __iter__(self) -> Iterator[Batch]:
+        return ({**batch, **self.further(batch)} for batch in self.batches)
 
 
 def present(column: NDArray[Any]) -> NDArray[np.bool_]:

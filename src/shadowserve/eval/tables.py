@@ -255,7 +255,17 @@ def table_rows(
             warnings.append(
                 f"No id of {reader.file.name} has a label in {home.name}. Check that both files spell the ids alike."
             )
-        yield Rows(reader.file.name, options.task, classes, _models(options, spool), spool, counts, groupings, warnings)
+        yield Rows(
+            reader.file.name,
+            options.task,
+            classes,
+            _models(options, spool),
+            spool,
+            counts,
+            groupings,
+            warnings,
+            has_times=options.time is not None,
+        )
 
 
 def _columns(

@@ -1,8 +1,9 @@
 """Chooses a threshold for an objective."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -108,19 +109,44 @@ def _flagged(tally: ScoreTally, kind: str) -> Numbers:
     return tally.false_positives if kind == "fpr" else tally.true_positives + tally.false_positives
 
 
+class Basis:
+    """The rows that a model's guarantees rest on. Several objectives can share the work."""
+
+    def __init__(self, rows: Rows, model: Judged, needs_label: bool) -> None:
+        self._rows, self._model, self.needs_label = rows, model, needs_label
+        self._usable = Filtered(rows.batches, lambda batch: _is_usable(batch, model, needs_label))
+        self._later = _later(self._usable, model)
+
+    @cached_property
+    def sizes(self) -> tuple[int, int]:
+        """The usable rows, and those of them that are later than the training data."""
+        usable, later = (sum(len(batch["label"]) for batch in part) for part in (self._usable, self._later))
+        return usable, later
+
+    @cached_property
+    def whole(self) -> ScoreTally:
+        return _tally(self._usable, self._rows, self._model, weighted=True)
+
+    @cached_property
+    def fair(self) -> ScoreTally:
+        return _tally(Filtered(self._later, _one_per_entity), self._rows, self._model, weighted=False)
+
+    @cached_property
+    def bias(self) -> str | None:
+        return _bias(self._rows, self._model) if self.needs_label else None
+
+
+def _later(batches: Iterable[Batch], model: Judged) -> Iterable[Batch]:
+    until = model.trained_until
+    return batches if until is None else Filtered(batches, lambda batch: batch["time"] > until)
+
+
 def _guarantee(
-    rows: Rows, model: Judged, objective: Objective, result: ThresholdResult
+    rows: Rows, model: Judged, objective: Objective, result: ThresholdResult, basis: Basis
 ) -> tuple[float | None, float | None]:
-    kind, target, needs_label = objective.kind, objective.target, objective.kind != "rate"
-    usable = Filtered(rows.batches, lambda batch: _is_usable(batch, model, needs_label))
-    whole = _tally(usable, rows, model, weighted=True) if not needs_label else labelled_tally(rows, model)
-    later = (
-        usable if model.trained_until is None else Filtered(usable, lambda batch: batch["time"] > model.trained_until)
-    )
-    result.rows = sum(len(batch["label"]) for batch in usable)
-    result.rows_before_training = result.rows - sum(len(batch["label"]) for batch in later)
-    fair = _tally(Filtered(later, _one_per_entity), rows, model, weighted=False)
-    size = sum(fair.totals)
+    kind, target, needs_label = objective.kind, objective.target, basis.needs_label
+    whole, fair, size = basis.whole, basis.fair, sum(basis.fair.totals)
+    result.rows, result.rows_before_training = basis.sizes[0], basis.sizes[0] - basis.sizes[1]
 
     if kind == "precision":
         naive, certified = (certificates.naive_precision(whole, target), certificates.certified_precision(fair, target))
@@ -138,8 +164,8 @@ def _guarantee(
     if size < result.rows - result.rows_before_training:
         result.notes.append(f"It rests on one row from each of {size:,.0f} entities.")
 
-    if needs_label and (bias := _bias(rows, model)):
-        certified, result.reason = None, f"Cannot certify, because {bias}."
+    if basis.bias:
+        certified, result.reason = None, f"Cannot certify, because {basis.bias}."
     elif certified is None and not size:
         result.reason = (
             "Cannot certify: no row is later than the model's training data."
@@ -207,9 +233,7 @@ def _optimum(
     naive = float(cuts[losses.argmin()])
     flat = model.sign * cuts[losses <= losses.min() + _FLAT * abs(losses.min())]
     result.flat_region = float(flat.min()), float(flat.max())
-    later = (
-        usable if model.trained_until is None else Filtered(usable, lambda batch: batch["time"] > model.trained_until)
-    )
+    later = _later(usable, model)
     times = np.concatenate([batch["time"] for batch in later])
     result.rows_before_training = result.rows - len(times)
     result.at_naive = _outcome(usable, rows, model, objective, naive)
@@ -253,20 +277,16 @@ def _volume(rows: Rows, model: Judged, _: Objective, result: ThresholdResult) ->
     return cut, cut
 
 
-_METHODS: dict[str, Callable[[Rows, Judged, Objective, ThresholdResult], tuple[float | None, float | None]]] = {
-    **dict.fromkeys(("precision", "recall", "fpr", "rate"), _guarantee),
-    **dict.fromkeys(("f1", "costs"), _optimum),
-    "volume": _volume,
-}
-
-
-def choose_threshold(rows: Rows, model: Judged, objective: Objective) -> ThresholdResult:
+def choose_threshold(rows: Rows, model: Judged, objective: Objective, basis: Basis | None = None) -> ThresholdResult:
     if rows.task != "binary" or model.kind == "none":
         raise DataError(f"A threshold is for a binary model that gives scores, and {model.name} is not one.")
-    if _METHODS[objective.kind] is _guarantee and not 0 < objective.target < 1:
-        raise DataError(f"--{objective.kind} is a share between 0 and 1, such as 0.9, not {objective.target:g}.")
     result = ThresholdResult(model.name, str(objective), 0, None, None, None, {}, {})
-    cuts = _METHODS[objective.kind](rows, model, objective, result)
+    if method := {"f1": _optimum, "costs": _optimum, "volume": _volume}.get(objective.kind):
+        cuts = method(rows, model, objective, result)
+    elif 0 < objective.target < 1:
+        cuts = _guarantee(rows, model, objective, result, basis or Basis(rows, model, objective.kind != "rate"))
+    else:
+        raise DataError(f"--{objective.kind} is a share between 0 and 1, such as 0.9, not {objective.target:g}.")
     result.threshold, result.naive = (None if cut is None else model.sign * cut for cut in cuts)
     result.notes += rows.warnings
     return result

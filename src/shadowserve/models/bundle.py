@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from shadowserve import disk
 from shadowserve.errors import BundleError, ModelError
@@ -36,7 +37,8 @@ def load(path: str | os.PathLike[str], inputs: Sequence[str] | None = None) -> M
 
 def compile_model(file: ModelFile, recipe: Recipe, name: str, bare: bool = False) -> Model:
     try:
-        return Model(file, recipe, bare)
+        with np.errstate(all="ignore"):  # a file's numbers may overflow, and its rows then have no result
+            return Model(file, recipe, bare)
     except ModelError as error:
         raise type(error)(f"{name}: {error}") from None
 

@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from shadowserve.errors import ModelError
 from shadowserve.models.front_end import ModelFile
 
@@ -58,7 +60,8 @@ def recognise(content: bytes, name: str) -> Format:
 def read_model(content: bytes, name: str, engine: str = "core") -> ModelFile:
     module = importlib.import_module(recognise(content, name).module if engine == "core" else _PYPMML)
     try:
-        file: ModelFile = module.read(content)
+        with np.errstate(all="ignore"):
+            file: ModelFile = module.read(content)
     except ModelError as error:
         raise type(error)(f"{name}: {error}") from None
     return file

@@ -1,12 +1,16 @@
 """How the sample was distributed, kept in the bundle as the reference for drift. It holds no rows."""
 
+from typing import TYPE_CHECKING
+
 import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from shadowserve.files.table import floats
-from shadowserve.models.model import Model
+
+if TYPE_CHECKING:
+    from shadowserve.models.model import Model
 
 _MOST_CATEGORIES = 100
 
@@ -36,7 +40,7 @@ def _of_categories(column: pa.ChunkedArray) -> Distribution:
     return Distribution(column.null_count, categories={item["values"]: item["counts"] for item in commonest})
 
 
-def describe(model: Model, sample: pa.Table) -> Reference:
+def describe(model: "Model", sample: pa.Table) -> Reference:
     inputs = {}
     for spec in model.inputs:
         column = sample[spec.name]

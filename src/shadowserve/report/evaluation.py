@@ -4,6 +4,7 @@ from bisect import bisect_left
 from typing import Any
 
 from shadowserve.eval.results import Comparison, Counts, Figure, Report, SplitResult, ThresholdResult
+from shadowserve.report import wording
 from shadowserve.report.terminal import heading, number, say, table
 
 _COLOURS = {"promote": "bold green", "reject": "bold red", "wait": "bold yellow"}
@@ -20,16 +21,11 @@ def _figure(figure: Figure, signed: bool = False) -> str:
 
 
 def _counts(counts: Counts) -> str:
-    left_out = {name: getattr(counts, name) for name in ("repeated", "immature", "unlabelled", "unscored")}
+    left_out = {name: getattr(counts, name) for name in wording.LEFT_OUT}
     text = f"{counts.evaluated:,} of {counts.logged:,} rows evaluated"
     if any(left_out.values()):
         text += "; left out: " + ", ".join(f"{count:,} {name}" for name, count in left_out.items() if count)
-    remarks = {
-        "without a label count as negative": counts.assumed_negative,
-        "ids have conflicting labels": counts.conflicting,
-        "await a score": counts.pending,
-    }
-    return text + "".join(f"; {count:,} {remark}" for remark, count in remarks.items() if count) + "."
+    return "; ".join([text, *wording.count_remarks(counts)]) + "."
 
 
 def _verdict(report: Report, name: str, comparison: Comparison) -> None:
@@ -37,27 +33,7 @@ def _verdict(report: Report, name: str, comparison: Comparison) -> None:
     say(f"{name} against {report.champion}: {comparison.verdict}", _COLOURS[comparison.verdict or "wait"])
     for check in comparison.checks:
         say(f"  {_MARKS[check.outcome]}  {check.text}")
-    remarks = comparison.reasons[len(comparison.checks) :]
-    if worse := report.worse_segments(name):
-        remarks.append("it is worse where " + "; ".join(f"{one.field} is {one.value}" for one in worse[:10]))
-    if (agreement := comparison.agreement) is not None and agreement.agreement is not None:
-        flips = ", ".join(f"{count:,} {flip}" for flip, count in list(agreement.flips.items())[:4])
-        remarks.append(
-            f"they agree on {agreement.agreement:.1%} of {agreement.rows:,} rows" + (f" ({flips})" if flips else "")
-        )
-    if comparison.only_challenger_right or comparison.only_champion_right:
-        remarks.append(
-            f"where they differ, it is right {comparison.only_challenger_right:,} times and the champion "
-            f"{comparison.only_champion_right:,}"
-        )
-    if (bounds := comparison.bounds) is not None:
-        remarks.append(
-            f"its gain in accuracy lies between {bounds.low:+.4f} and {bounds.high:+.4f}: "
-            f"{bounds.unknown_share:.1%} of rows would be decided otherwise and have no outcome"
-        )
-        if bounds.break_even is not None:
-            remarks.append(f'they are level if {bounds.break_even:.1%} of those rows are "{report.classes[1]}"')
-    for remark in remarks:
+    for remark in wording.remarks(report, name):
         say(f"        {remark}")
 
 
@@ -146,7 +122,7 @@ def _segments(report: Report) -> None:
                 else _figure(one.metrics[report.metric], True) + " WORSE" * (one.status == "worse")
                 for one in segment.comparisons.values()
             ]
-            value = "(missing)" if segment.value is None else segment.value
+            value = wording.segment_value(segment)
             lines.append([value, segment.rows, segment.models[report.champion].metrics[report.metric].value, *cells])
         table(["", "rows", report.champion, *(f"{name} minus that" for name in challengers)], lines)
         if len(own) > _MOST_SEGMENTS:

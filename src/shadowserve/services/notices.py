@@ -10,6 +10,8 @@ import psutil
 
 from shadowserve import times
 
+SECONDS = tuple(base * 10.0**power for power in range(-5, 1) for base in (1, 2.5, 5))  # latency's buckets
+
 _LIVE_MICROSECONDS = 10_000_000
 Notice = TypeVar("Notice", bound=msgspec.Struct)
 
@@ -43,6 +45,9 @@ class ModelNotice(msgspec.Struct):
     seconds: float | None = None  # for one row
     # By endpoint, since the scorer started: rows scored, failed, compared with the answer, and differing.
     counts: dict[str, list[int]] = {}
+
+    def lag_seconds(self) -> float:
+        return 0.0 if self.waiting_since is None else max(times.now() - self.waiting_since, 0) / 1e6
 
 
 class ScorerNotice(msgspec.Struct):

@@ -1,11 +1,17 @@
 """What is being served, what has been logged, and what is wrong."""
 
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate
+
 import msgspec
 
 from shadowserve.errors import ShadowserveError
 from shadowserve.project import Project
 from shadowserve.services import notices
 from shadowserve.services.notices import ModelNotice
+from shadowserve.services.shadow.catching_up import sealed_store
 from shadowserve.store import journal, mirror
 from shadowserve.store.catalog import Release
 from shadowserve.store.queries import endpoint_views
@@ -21,9 +27,17 @@ class ModelStatus(msgspec.Struct, frozen=True):
     rows: int  # answered or scored
     failed: int
     pending: int
+    lag_seconds: float
     row_seconds: float | None
     failure: str | None  # why it cannot score now
     last_error: str | None  # on a row
+
+
+class Latency(msgspec.Struct, frozen=True):
+    """Upper bounds in seconds, since the workers started."""
+
+    median: float
+    p99: float
 
 
 class EndpointStatus(msgspec.Struct, frozen=True):
@@ -33,6 +47,7 @@ class EndpointStatus(msgspec.Struct, frozen=True):
     logged: int
     labels: int
     models: list[ModelStatus]
+    latency: Latency | None = None
 
 
 class Status(msgspec.Struct, frozen=True):
@@ -65,7 +80,17 @@ def _release(
         return store.catalog.last_good(name), str(error)
 
 
-def _endpoint(project: Project, store: Store, name: str, notice: notices.EndpointNotice | None) -> EndpointStatus:
+def _latency(workers: Sequence[notices.WorkerNotice], name: str) -> Latency | None:
+    histograms = (item for worker in workers for item in worker.tallies.histograms.get("request_seconds", {}).items())
+    buckets = [counts for key, (counts, _) in histograms if key.startswith(f"{name}\t")]
+    running, bounds = list(accumulate(map(sum, zip(*buckets, strict=True)))), [*notices.SECONDS, math.inf]
+    if not any(running):
+        return None
+    return Latency(*(bounds[bisect_left(running, share * running[-1])] for share in (0.5, 0.99)))
+
+
+def _endpoint(project: Project, store: Store, name: str, workers: Sequence[notices.WorkerNotice]) -> EndpointStatus:
+    notice = next((worker.endpoints[name] for worker in workers if name in worker.endpoints), None)
     release, problem = _release(project, store, name, notice)
     with endpoint_views(store, name) as connection:
         counts = {model: rest for model, *rest in connection.execute(_COUNTS).fetchall()}
@@ -94,12 +119,19 @@ def _endpoint(project: Project, store: Store, name: str, notice: notices.Endpoin
                     rows,
                     failed,
                     pending.get(role.model, 0),
+                    shadow.lag_seconds() if pending.get(role.model) else 0.0,
                     shadow.seconds,
                     failure,
                     last_error,
                 )
             )
-    return EndpointStatus(name, None if release is None else release.id, problem, logged, labels, models)
+    return EndpointStatus(
+        name, None if release is None else release.id, problem, logged, labels, models, _latency(workers, name)
+    )
+
+
+def endpoint_status(project: Project, name: str) -> EndpointStatus:
+    return _endpoint(project, sealed_store(project), name, notices.live_workers(project.data))
 
 
 def status(project: Project) -> Status:
@@ -111,11 +143,10 @@ def status(project: Project) -> Status:
         seal(store)
     except Exception as error:  # status must work when nothing else does
         problems.append(f"The journal cannot be sealed: {error}")
-    known = {name: notice for worker in workers for name, notice in worker.endpoints.items()}
     endpoints = []
     for name in project.endpoints():
         try:
-            endpoints.append(_endpoint(project, store, name, known.get(name)))
+            endpoints.append(_endpoint(project, store, name, workers))
         except Exception as error:
             endpoints.append(EndpointStatus(name, None, f"Its log cannot be read: {error}", 0, 0, []))
     return Status(

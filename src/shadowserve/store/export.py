@@ -1,17 +1,20 @@
 """An endpoint's log as one table: a line per answered row, with its label, every model's score and its fields."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
 import msgspec
 import pyarrow as pa
 
+from shadowserve import times
+from shadowserve.config import LabelRules
 from shadowserve.files.writing import write_table
 from shadowserve.jsontext import decode_features
 from shadowserve.store.catalog import EndpointRecord
 from shadowserve.store.queries import endpoint_views
-from shadowserve.store.sql import quoted
+from shadowserve.store.sql import moment, quoted
 from shadowserve.store.tables import Store
 
 _BATCH_ROWS = 20_000
@@ -99,15 +102,50 @@ def _query(endpoint: EndpointRecord, models: Sequence[str], store: Store) -> tup
     return query, list(columns)
 
 
+def _training_query(
+    connection: duckdb.DuckDBPyConnection, endpoint: EndpointRecord, rules: LabelRules
+) -> tuple[str, list[str]]:
+    label = "CAST(l.label AS DOUBLE)" if endpoint.task == "regression" else "l.label"
+    if rules.silence == "negative" and endpoint.task == "binary":
+        label = f"coalesce({label}, {quoted(endpoint.classes[0])})"
+    columns = {"id": "p.id", "time": "p.time", "label": label}
+    if connection.execute("SELECT 1 FROM imports WHERE probability <> 1 LIMIT 1").fetchall():
+        columns["weight"] = "coalesce(1 / l.probability, 1)"
+    mature = f"p.time <= {moment(times.now() - rules.maturity)}" if rules.maturity else "true"
+    query = f"""SELECT {", ".join(columns.values())}, p.features
+                FROM (FROM predictions
+                      QUALIFY row_number() OVER (PARTITION BY id ORDER BY received, source, sequence) = 1) p
+                LEFT JOIN labels l ON p.id = l.id WHERE {label} IS NOT NULL AND {mature}
+                ORDER BY p.time, p.received, p.source, p.sequence"""
+    return query, list(columns)
+
+
+@dataclass(frozen=True)
+class Training:
+    """Asks for the first answer to each id that has a mature label, with no model's results."""
+
+    labels: LabelRules
+    as_served: Callable[[Sequence[str]], Sequence[str]]  # rewrites the features
+
+
 def export(
-    store: Store, endpoint: EndpointRecord, path: Path, since: int | None, advance: Callable[[int], None]
+    store: Store,
+    endpoint: EndpointRecord,
+    path: Path,
+    since: int | None,
+    advance: Callable[[int], None],
+    training: Training | None = None,
 ) -> int:
     """Returns the number of rows written."""
     with endpoint_views(store, endpoint.name, since) as connection:
-        fields = _Fields()
-        for batch in connection.sql("SELECT features FROM predictions").to_arrow_reader(_BATCH_ROWS):
-            fields.learn(batch[0].to_pylist())
-        query, names = _query(endpoint, logged_models(connection), store)
+        fields, rewritten = _Fields(), list if training is None else training.as_served
+        if training is None:
+            query, names = _query(endpoint, logged_models(connection), store)
+        else:
+            query, names = _training_query(connection, endpoint, training.labels)
+        source = "predictions" if training is None else f"({query})"
+        for batch in connection.sql(f"SELECT features FROM {source}").to_arrow_reader(_BATCH_ROWS):
+            fields.learn(rewritten(batch[0].to_pylist()))
         reader = connection.sql(query).to_arrow_reader(_BATCH_ROWS)
         types = dict(zip(names, reader.schema.types, strict=False))
         # A field that looks like one of our own columns is set apart too.
@@ -122,7 +160,7 @@ def export(
         def batches() -> Iterator[pa.RecordBatch]:
             for batch in reader:
                 yield pa.record_batch(
-                    [*batch.columns[:-1], *fields.columns(batch.columns[-1].to_pylist())], schema=schema
+                    [*batch.columns[:-1], *fields.columns(rewritten(batch.columns[-1].to_pylist()))], schema=schema
                 )
                 advance(len(batch))
 

@@ -8,18 +8,24 @@ import duckdb
 from shadowserve.store.sql import database, moment, quoted
 from shadowserve.store.tables import Store, Table
 
+LATEST_LABELS = "CREATE TEMP VIEW labels AS FROM imports QUALIFY received = max(received) OVER (PARTITION BY id)"
+
+
+def relation(connection: duckdb.DuckDBPyConnection, table: Table, predicate: str) -> str:
+    """SQL for the files that may hold some rows."""
+    if files := table.files(predicate):
+        # DuckDB reads a path as a pattern.
+        paths = ", ".join(quoted(path.replace("*", "[*]").replace("?", "[?]")) for path in files)
+        return f"read_parquet([{paths}], hive_partitioning = false)"
+    connection.from_arrow(table.schema.empty_table()).create(name := f"no_{table.path.name}")
+    return name
+
 
 def _view(
     connection: duckdb.DuckDBPyConnection, name: str, table: Table, endpoint: str, condition: str = "true"
 ) -> None:
     own = f"endpoint = {quoted(endpoint)}"
-    if files := table.files(own):
-        # DuckDB reads a path as a pattern.
-        paths = ", ".join(quoted(path.replace("*", "[*]").replace("?", "[?]")) for path in files)
-        source = f"read_parquet([{paths}], hive_partitioning = false)"
-    else:
-        connection.register(source := f"no_{name}", table.schema.empty_table())
-    connection.execute(f"CREATE VIEW {name} AS SELECT * FROM {source} WHERE {own} AND {condition}")
+    connection.execute(f"CREATE VIEW {name} AS FROM {relation(connection, table, own)} WHERE {own} AND {condition}")
 
 
 @contextmanager
@@ -36,7 +42,5 @@ def endpoint_views(store: Store, endpoint: str, since: int | None = None) -> Ite
             endpoint,
             "true" if since is None else f"time >= {moment(since)}",
         )
-        connection.execute(
-            "CREATE VIEW labels AS SELECT * FROM imports QUALIFY received = max(received) OVER (PARTITION BY id)"
-        )
+        connection.execute(LATEST_LABELS)
         yield connection

@@ -13,7 +13,6 @@ from shadowserve.store.tables import WRITER, Store, Table
 
 _FILE_BYTES = 32 << 20
 _SMALL_FILES_TODAY = 60
-_DAY = 86_400_000_000
 
 
 def undisturbed(store: Store) -> AbstractContextManager[None]:
@@ -48,7 +47,9 @@ def expire(store: Store, keep_days: Mapping[str, float]) -> None:
         with table.writing():
             table.refresh()
             for endpoint, days in keep_days.items():
-                predicate = f"endpoint = {quoted(endpoint)} AND received < {moment(times.now() - int(days * _DAY))}"
+                predicate = (
+                    f"endpoint = {quoted(endpoint)} AND received < {moment(times.now() - int(days * times.DAY))}"
+                )
                 if table.files(predicate):
                     table.delete(predicate)
 

@@ -30,7 +30,7 @@ class Summary:
 
     values: Mapping[str, float | str]  # a text says why there is no value
     influence: Callable[[Numbers, Numbers], Iterator[tuple[str, NDArray[Any]]]]
-    details: Callable[[bool], dict[str, Any]]  # takes whether to include curves
+    details: Callable[[bool], dict[str, Any]]  # takes whether these are all rows, which get more detail
     trials: Mapping[str, float] = field(default_factory=dict)  # of a figure that is a share of rows: how many
 
 

@@ -3,6 +3,7 @@
 Averages are over the classes that occur as a label or a prediction; an undefined figure counts as 0 in them.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,28 +17,37 @@ from shadowserve.eval.tasks.base import Metric, Summary
 
 # Per class, each is hits / (a * predicted + b * actual).
 _RATIOS = {"precision": (1.0, 0.0), "recall": (0.0, 1.0), "f1": (0.5, 0.5)}
+_MOST_IN_SEGMENT = 30  # classes, for a segment to have a matrix and figures per class
 
 
 class _Tally:
     def __init__(self, classes: tuple[str, ...]) -> None:
         self._classes, self._size = classes, len(classes)
-        self._counts = np.zeros((self._size, self._size), np.int64)
-        self._weights = np.zeros((self._size, self._size))
+        # By class: the hits, the labels and the predictions.
+        self._counts, self._weights = np.zeros((3, self._size), np.int64), np.zeros((3, self._size))
+        self._cells = Counter[int]()  # most cells of a large matrix are empty
 
     def add(self, labels: Numbers, scores: Numbers, weights: Numbers | None) -> None:
-        cells = labels.astype(np.intp), scores.astype(np.intp)
-        np.add.at(self._counts, cells, 1)
-        np.add.at(self._weights, cells, 1.0 if weights is None else weights)
+        label, guess = labels.astype(np.intp), scores.astype(np.intp)
+        is_hit, everything = label == guess, slice(None)
+        for line, (classes, own) in enumerate([(label, is_hit), (label, everything), (guess, everything)]):
+            self._counts[line] += (counts := np.bincount(classes[own], minlength=self._size))
+            self._weights[line] += counts if weights is None else np.bincount(classes[own], weights[own], self._size)
+        cells, counts = np.unique(label * self._size + guess, return_counts=True)
+        self._cells.update(dict(zip(cells.tolist(), counts.tolist(), strict=True)))
+
+    def _confusion(self, is_overall: bool) -> dict[str, Any]:
+        if not is_overall and self._size > _MOST_IN_SEGMENT:
+            return {}
+        matrix = np.zeros(self._size**2, np.int64)
+        matrix[list(self._cells)] = list(self._cells.values())
+        return {"confusion": {"classes": self._classes, "matrix": matrix.reshape(self._size, self._size).tolist()}}
 
     def finish(self, independent: bool) -> Summary:
-        hits, actual, predicted = np.diag(self._weights), self._weights.sum(axis=1), self._weights.sum(axis=0)
+        hits, actual, predicted = self._weights
         total, occurs = float(actual.sum()), actual + predicted > 0
         if not total:
-            return Summary(
-                {},
-                lambda *_: iter(()),
-                lambda _: {"confusion": {"classes": self._classes, "matrix": self._counts.tolist()}},
-            )
+            return Summary({}, lambda *_: iter(()), self._confusion)
         accuracy = float(hits.sum()) / total
         values = {"accuracy": accuracy}
         # An influence has a part for a hit on a class, one for predicting it, and one for its being the label.
@@ -60,21 +70,24 @@ class _Tally:
             for name, (for_hit, for_guess, for_label) in effects.items():
                 yield name, for_hit[label] * (label == guess) + for_guess[guess] + for_label[label]
 
-        def details(_: bool) -> dict[str, Any]:
-            trials = {"precision": self._counts.sum(axis=0), "recall": self._counts.sum(axis=1)}
+        def details(is_overall: bool) -> dict[str, Any]:
+            if not (confusion := self._confusion(is_overall)):
+                return {}
+            trials = {"precision": self._counts[2], "recall": self._counts[1]}
+            is_unweighted = independent and (self._weights == self._counts).all()
             classes: dict[str, dict[str, Any]] = {}
             for index, name in enumerate(self._classes):
                 classes[name] = {"rows": int(trials["recall"][index])}
                 for metric, ratios in per_class.items():
                     count = int(trials[metric][index]) if metric in trials else int(occurs[index])
-                    is_plain = metric in trials and independent and (self._weights[index] == self._counts[index]).all()
+                    is_plain = metric in trials and is_unweighted
                     low, high = wilson(float(ratios[index]), count) if is_plain and count else (None, None)
                     classes[name][metric] = (
                         Figure(float(ratios[index]), low, high) if count else undefined("the class does not occur")
                     )
-            return {"confusion": {"classes": self._classes, "matrix": self._counts.tolist()}, "per_class": classes}
+            return confusion | {"per_class": classes}
 
-        return Summary(values, influence, details, {"accuracy": float(self._counts.sum())})
+        return Summary(values, influence, details, {"accuracy": float(self._counts[1].sum())})
 
 
 class Multiclass:

@@ -36,6 +36,13 @@ def _names_this_machine(authority: bytes) -> bool:
         return False
 
 
+def is_direct(headers: Headers, peer: str) -> bool:
+    """Whether a request came from this machine, through no proxy, and not from a web page of another site."""
+    host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
+    is_foreign = origin is not None and origin.partition(b"://")[2] != host
+    return not is_foreign and is_loopback(peer) and _names_this_machine(host) and _FORWARDING.isdisjoint(headers)
+
+
 def configured_keys() -> dict[bytes, set[Right]]:
     """By their digests, so that looking one up takes no time that depends on a key."""
     keys: dict[bytes, set[Right]] = {}
@@ -53,15 +60,7 @@ class Access:
     def check(self, rights: tuple[Right, ...], headers: Headers, peer: str) -> None:
         """Raises RequestError unless the caller has one of the rights."""
         if not self._keys:
-            host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
-            # A web page on another site can make a browser on this machine send a request.
-            is_foreign = origin is not None and origin.partition(b"://")[2] != host
-            if (
-                is_foreign
-                or not is_loopback(peer)
-                or not _names_this_machine(host)
-                or not _FORWARDING.isdisjoint(headers)
-            ):
+            if not is_direct(headers, peer):
                 raise RequestError(403, f"Without keys, only direct calls from this machine are answered. {_ADVICE}")
             return
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")

@@ -10,10 +10,10 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from shadowserve import times
 from shadowserve.services import notices
 from shadowserve.services.notices import Tallies, WorkerNotice
 from shadowserve.store import journal
+from shadowserve.store.alerts import read_alerts
 
 CONTENT_TYPE = b"content-type: text/plain; version=0.0.4; charset=utf-8\r\n"
 
@@ -24,9 +24,8 @@ _COUNTERS = {
     "unseen_categories": ("Values that training did not see.", ("endpoint", "model", "field")),
     "unlogged_rows": ("Rows answered under best-effort logging while the journal failed.", ("endpoint",)),
 }
-_SECONDS = tuple(base * 10.0**power for power in range(-5, 1) for base in (1, 2.5, 5))
 _HISTOGRAMS = {
-    "request_seconds": ("From a whole request to its reply, by the model that answered.", _SECONDS),
+    "request_seconds": ("From a whole request to its reply, by the model that answered.", notices.SECONDS),
     "score": ("Answered probabilities of the positive class.", tuple(step / 20 for step in range(1, 21))),
 }
 
@@ -74,6 +73,19 @@ class _Gateway(Collector):
         yield from self._counts()
         yield from self._state()
         yield from self._shadows()
+        yield from self._alerts()
+
+    def _alerts(self) -> Iterator[Metric]:
+        alerts = read_alerts(self._data)
+        family = GaugeMetricFamily(
+            "shadowserve_alert", "1 for each open alert.", labels=("endpoint", "rule", "subject")
+        )
+        for alert in alerts.open:
+            family.add_metric([alert.endpoint, alert.rule, alert.subject], 1)
+        yield family
+        if alerts.checked is not None:
+            text = "When monitoring last checked."
+            yield GaugeMetricFamily("shadowserve_monitor_timestamp_seconds", text, alerts.checked.timestamp())
 
     def _counts(self) -> Iterator[Metric]:
         for name, (description, labels) in _COUNTERS.items():
@@ -134,8 +146,7 @@ class _Gateway(Collector):
             for name, text in counters.items()
         ]
         for model, notice in notices.scorer(self._data).models.items():
-            lag = (times.now() - (notice.waiting_since or times.now())) / 1e6
-            for family, value in zip(states, (bool(notice.failure), max(lag, 0), notice.seconds), strict=True):
+            for family, value in zip(states, (bool(notice.failure), notice.lag_seconds(), notice.seconds), strict=True):
                 if value is not None:
                     family.add_metric([model], value)
             for endpoint, totals in notice.counts.items():

@@ -24,13 +24,18 @@ from shadowserve.store.tables import Store
 _BACKFILL_ROWS = 32_768
 
 
+def sealed_store(project: Project) -> Store:
+    store = Store(project.data)
+    seal(store)
+    return store
+
+
 def catch_up(project: Project, endpoint: str, score: bool = True) -> Store:
     """Seal the journal, and see that each of an endpoint's models has scored it, or is failing.
 
     A running gateway's scorer is waited for. Otherwise the scoring is done here.
     """
-    store = Store(project.data)
-    seal(store)
+    store = sealed_store(project)
     target = store.sealed()
     models = [model for model, count in mirror.pending(store, endpoint).items() if count] if score else []
 

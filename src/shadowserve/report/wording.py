@@ -1,0 +1,54 @@
+"""The sentences that the terminal and the page share."""
+
+from shadowserve.eval.results import Counts, Findings, Report
+
+LEFT_OUT = {
+    "repeated": "had an id that was answered before",
+    "immature": "are too young for their labels to be trusted",
+    "unlabelled": "have no label",
+    "unscored": "have a label and no score",
+}
+
+
+def count_remarks(counts: Counts) -> list[str]:
+    remarks = {
+        "without a label count as negative": counts.assumed_negative,
+        "ids have conflicting labels": counts.conflicting,
+        "await a score": counts.pending,
+    }
+    return [f"{count:,} {remark}" for remark, count in remarks.items() if count]
+
+
+def segment_value(segment: Findings) -> str:
+    return "(missing)" if segment.value is None else segment.value
+
+
+def remarks(report: Report, name: str) -> list[str]:
+    """What there is to say of a challenger besides the gate's checks."""
+    comparison = report.overall.comparisons[name]
+    found = comparison.reasons[len(comparison.checks) :]
+    if worse := report.worse_segments(name):
+        found.append("it is worse where " + "; ".join(f"{one.field} is {segment_value(one)}" for one in worse[:10]))
+    if (agreement := comparison.agreement) is not None and agreement.agreement is not None:
+        flips = ", ".join(f"{count:,} {flip}" for flip, count in list(agreement.flips.items())[:4])
+        found.append(
+            f"they agree on {agreement.agreement:.1%} of {agreement.rows:,} rows" + (f" ({flips})" if flips else "")
+        )
+    if comparison.only_challenger_right or comparison.only_champion_right:
+        found.append(
+            f"where they differ, it is right {comparison.only_challenger_right:,} times and the champion "
+            f"{comparison.only_champion_right:,}"
+        )
+    if (bounds := comparison.bounds) is not None:
+        found.append(
+            f"its gain in accuracy lies between {bounds.low:+.4f} and {bounds.high:+.4f}: "
+            f"{bounds.unknown_share:.1%} of rows would be decided otherwise and have no outcome"
+        )
+        if bounds.break_even is not None:
+            found.append(f'they are level if {bounds.break_even:.1%} of those rows are "{report.classes[1]}"')
+    return found
+
+
+def metric_title(name: str) -> str:
+    known = {"roc_auc": "ROC AUC", "ks": "KS", "mae": "MAE", "rmse": "RMSE", "r2": "R²", "brier": "Brier score"}
+    return known.get(name, name.replace("_", " ").replace("f1", "F1"))

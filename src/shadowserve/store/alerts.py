@@ -1,0 +1,41 @@
+"""The alerts that are open, and the changes to them that a webhook has yet to take."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from shadowserve.disk import replacing
+
+
+class Alert(msgspec.Struct, frozen=True, omit_defaults=True):
+    endpoint: str
+    rule: str
+    subject: str  # with the endpoint and the rule, what makes it the same alert from one pass to the next
+    message: str
+    since: datetime
+    baseline: float | None = None  # the past that it fell from, kept so that a lasting fall never becomes the norm
+
+
+class Event(msgspec.Struct, frozen=True):
+    id: str  # the same in each attempt to deliver it
+    status: Literal["firing", "resolved"]
+    time: datetime
+    alert: Alert
+
+
+class Alerts(msgspec.Struct):
+    checked: datetime | None = None
+    open: list[Alert] = []
+    unsent: list[Event] = []
+
+
+def read_alerts(data: Path) -> Alerts:
+    path = data / "alerts.json"
+    return msgspec.json.decode(path.read_bytes(), type=Alerts) if path.exists() else Alerts()
+
+
+def write_alerts(data: Path, alerts: Alerts) -> None:
+    with replacing(data / "alerts.json") as draft:
+        draft.write_bytes(msgspec.json.encode(alerts))
