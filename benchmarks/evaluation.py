@@ -23,7 +23,7 @@ from .measuring import SHADOWSERVE, choose, cost, heading, line, scratch
 
 _PART = 1_000_000
 _REGIONS = pa.array([f"region {number}" for number in range(20)])
-_TABLE = "scores.parquet --labels labels.parquet --id id --label y --positive 1 --score old --score new".split()
+TABLE = "scores.parquet --labels labels.parquet --id id --label y --positive 1 --score old --score new".split()
 
 
 def ids(numbers):
@@ -102,7 +102,7 @@ def ten_million():
         write_tables(folder, 10_000_000)
         files = (folder / "scores.parquet", folder / "labels.parquet")
         show("pandas and scikit-learn", peer := cost(sys.executable, "-m", "benchmarks.peers.pandas_report", *files))
-        show("Shadowserve, tables", tables := evaluate(folder, *_TABLE, rounds=2))
+        show("Shadowserve, tables", tables := evaluate(folder, *TABLE, rounds=2))
         check(tables, peer, ("old", "new"))
         show("Shadowserve, importing the labels", write_log(folder))
         show("Shadowserve, an endpoint's log", log := evaluate(folder, "loans", rounds=2))
@@ -117,7 +117,7 @@ def hundred_million():
     heading("100 million rows", "Seconds", "Peak MB")
     with scratch() as folder:
         write_tables(folder, 100_000_000)
-        show("Shadowserve, tables", spent := evaluate(folder, *_TABLE))
+        show("Shadowserve, tables", spent := evaluate(folder, *TABLE))
         assert json.loads(spent.output)["rows"]["evaluated"] == 100_000_000
 
 
@@ -129,7 +129,7 @@ def ten_thousand():
             pyarrow.parquet.read_table(folder / "labels.parquet"), "id"
         )
         pyarrow.csv.write_csv(joined, folder / "scores.csv")
-        show("Two Parquet files", evaluate(folder, *_TABLE, rounds=5))
+        show("Two Parquet files", evaluate(folder, *TABLE, rounds=5))
         show("One CSV file", evaluate(folder, "scores.csv", "--label=y", "--score=old", "--score=new", rounds=5))
 
 

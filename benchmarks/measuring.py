@@ -59,16 +59,18 @@ class Cost:
 _GAUGE = """
 import json, resource, subprocess, sys, time
 started = time.perf_counter()
-output = subprocess.run(sys.argv[1:], check=True, stdout=subprocess.PIPE, text=True).stdout
+done = subprocess.run(sys.argv[1:], stdout=subprocess.PIPE, text=True)
 peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-print(json.dumps([time.perf_counter() - started, peak, output]))
+print(json.dumps([done.returncode, time.perf_counter() - started, peak, done.stdout]))
 """
 
 
-def cost(*command, cwd=ROOT):
+def cost(*command, cwd=ROOT, statuses=(0,)):
     """A command's time from start to exit, and its peak resident memory (on Linux)."""
     gauged = [sys.executable, "-c", _GAUGE, *map(str, command)]
-    return Cost(*json.loads(subprocess.run(gauged, cwd=cwd, check=True, stdout=subprocess.PIPE).stdout))
+    status, *spent = json.loads(subprocess.run(gauged, cwd=cwd, check=True, stdout=subprocess.PIPE).stdout)
+    assert status in statuses, command
+    return Cost(*spent)
 
 
 def choose(parts):

@@ -130,7 +130,7 @@ def _histogram(rows: Rows, model: Judged, sample: Numbers) -> Histogram:
     if rows.task == "multiclass":
         edges = np.arange(len(rows.classes) + 1) - 0.5
     elif rows.task == "binary" and model.kind == "probability" and 0 <= sample[0] <= sample[-1] <= 1:
-        edges = np.linspace(0, 1, _BINS + 1)
+        edges = np.linspace(0, max(np.ceil(sample[-1] * 20), 1) / 20, _BINS + 1)
     else:
         # The outer bins take in the farthest thousandth, so that a few outliers do not flatten the picture.
         low, high = np.quantile(sample, [0.001, 0.999])

@@ -50,15 +50,14 @@ class Model:
 
         graph = Graph()
         self._words = graph.words
-        self._features, fault = build_features(graph, recipe.inputs, recipe.preprocessing, file.features)
+        columns, fault = build_features(graph, recipe.inputs, recipe.preprocessing, file.features)
+        self._features = [column.value for column in columns]
         head = _reinterpret(file.build(graph, self._features), recipe)
         weights = file.importance()
-        names = recipe.preprocessing.features or [feature.name for feature in file.features]
-        self.importance = {
-            name: weights[feature.name]
-            for name, feature in zip(names, file.features, strict=True)
-            if feature.name in weights
-        }
+        self.importance: dict[str, float] = {}  # by input
+        for column, feature in zip(columns, file.features, strict=True):
+            if feature.name in weights:
+                self.importance[column.source] = self.importance.get(column.source, 0) + weights[feature.name]
         self.classes, self.may_stall = _classes(head, recipe), head.may_stall
         self.task: Task = "regression" if not self.classes else "multiclass"
         if len(self.classes) == 2 and not head.clusters:

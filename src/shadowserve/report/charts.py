@@ -111,7 +111,7 @@ def _metric_over_time(timeline: Timeline, models: Sequence[str], metric: str) ->
 
 
 def over_time(report: Report, exhibits: Exhibits) -> Iterator[Chart]:
-    if (timeline := exhibits.timeline) is None:
+    if (timeline := exhibits.timeline) is None or len(timeline.rows) < 2:
         return
     for metric in dict.fromkeys([report.metric, *(("precision", "recall") if report.task == "binary" else ())]):
         yield from _metric_over_time(timeline, list(report.overall.models), metric)

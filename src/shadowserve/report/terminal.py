@@ -48,4 +48,6 @@ def number(value: float | None, signed: bool = False) -> str:
     sign = "+" if signed else ""
     if isinstance(value, int):
         return f"{value:{sign},}"
+    if 0.00005 <= abs(value) < 0.0005:
+        return f"{value:{sign}.4f}"
     return f"{value:{sign},.3f}" if value == 0 or 0.0005 <= abs(value) < 1e12 else f"{value:{sign}.1e}"

@@ -30,9 +30,12 @@ def remarks(report: Report, name: str) -> list[str]:
     if worse := report.worse_segments(name):
         found.append("it is worse where " + "; ".join(f"{one.field} is {segment_value(one)}" for one in worse[:10]))
     if (agreement := comparison.agreement) is not None and agreement.agreement is not None:
-        flips = ", ".join(f"{count:,} {flip}" for flip, count in list(agreement.flips.items())[:4])
+        flips = ", ".join(
+            f"{count:,} from {flip.replace(' -> ', ' to ', 1)}" for flip, count in list(agreement.flips.items())[:4]
+        )
         found.append(
-            f"they agree on {agreement.agreement:.1%} of {agreement.rows:,} rows" + (f" ({flips})" if flips else "")
+            f"they agree on {agreement.agreement:.1%} of {agreement.rows:,} rows"
+            + (f"; it changes {flips}" if flips else "")
         )
     if comparison.only_challenger_right or comparison.only_champion_right:
         found.append(

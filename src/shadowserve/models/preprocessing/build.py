@@ -19,7 +19,7 @@ def feature_columns(preprocessing: Preprocessing, features: Sequence[Input]) -> 
 
 def build_features(
     graph: Graph, inputs: Sequence[Input], preprocessing: Preprocessing, features: Sequence[Input]
-) -> tuple[list[Value], Value | None]:
+) -> tuple[list[Column], Value | None]:
     """A value for each of a model's features, and the fault of rows that a step refuses."""
     columns = {
         spec.name: Column(graph.input(index), spec.name, spec.type == "text") for index, spec in enumerate(inputs)
@@ -40,7 +40,7 @@ def build_features(
             raise ModelError(
                 f'The model takes a {feature.type} as "{feature.name}", but "{column.source}" gives it {held}.'
             )
-    return [column.value for column in chosen], first_fault(column.fault for column in chosen)
+    return chosen, first_fault(column.fault for column in chosen)
 
 
 def needed_inputs(preprocessing: Preprocessing, features: Sequence[Input]) -> list[Input]:

@@ -45,6 +45,9 @@
     const { card, slider } = model;
     const found = texts(model, slider.valueAsNumber);
     for (const element of card.querySelectorAll("[data-show]")) element.textContent = found[element.dataset.show];
+    // A line must not break at the hyphens of an option.
+    const words = found.command.split(" ").map((textContent) => Object.assign(document.createElement("span"), { textContent }));
+    card.querySelector(".command")?.replaceChildren(...words.flatMap((word) => [" ", word]).slice(1));
     card.dataset.threshold = card.querySelector("output").title = model.thresholds[slider.valueAsNumber];
     slider.setAttribute("aria-valuetext", `${found.threshold}, which flags ${found.volume}`);
     const stop = choice(model)?.stop ?? null;
