@@ -16,6 +16,8 @@ from multiprocessing.connection import Connection
 
 import psutil
 
+IDLE = 20  # a niceness that, on Linux, also leaves the process's core looking free to any other that wakes
+
 _POLL_SECONDS = 0.1
 
 
@@ -147,5 +149,8 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     os.umask(0o077)
     os.nice(int(sys.argv[2]))
+    if int(sys.argv[2]) >= IDLE and hasattr(os, "SCHED_IDLE"):
+        with contextlib.suppress(PermissionError):
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     threading.Thread(target=_follow_parent, daemon=True).start()
     _find(sys.argv[1])(*sys.argv[3:])

@@ -1,11 +1,13 @@
 """An XGBoost model file."""
 
+import codecs
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from shadowserve.errors import ModelError
@@ -23,8 +25,10 @@ _MOST_CLASSES = 10_000
 def read(content: bytes) -> "Booster":
     try:
         is_binary = content[:1] == b"{" and content[1:2] in b"LliUI$#"
-        document = ubjson.decode(content) if is_binary else json.loads(content)
-    except (ValueError, RecursionError) as error:
+        # msgspec takes a third of the time, but not the bare words that XGBoost writes for some numbers.
+        decode: Any = json.loads if b"NaN" in content or b"Infinity" in content else msgspec.json.decode
+        document = ubjson.decode(content) if is_binary else decode(content.removeprefix(codecs.BOM_UTF8))
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise ModelError(f"it is not valid JSON, or was cut short: {error}") from None
     if "learner" not in document:
         raise ModelError("it is not an XGBoost model. Save one with save_model(), not dump_model().")

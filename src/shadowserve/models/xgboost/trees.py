@@ -50,9 +50,7 @@ def read_trees(
             values.append(_leaf_values(tree, leaves) * np.float32(weight))
         kinds = np.asarray(tree.get("split_type", np.zeros(len(own))), bool)
         gains = tree.get("loss_changes", np.zeros(len(own)))
-        tests.append(
-            np.column_stack([tree["split_indices"], kinds, tree["split_conditions"], gains, leaves]).astype(float)
-        )
+        tests.append(np.array([tree["split_indices"], kinds, tree["split_conditions"], gains, leaves], np.float64))
         segments = (tree.get(f"categories_{part}", ()) for part in ("nodes", "segments", "sizes"))
         for node, start, size in zip(*segments, strict=True):
             if not 0 <= node < len(own) or not 0 <= start <= start + size <= len(tree["categories"]):
@@ -61,7 +59,7 @@ def read_trees(
                 sets[roots[-1] + int(node)] = frozenset(map(float, tree["categories"][start : start + size]))
         roots.append(roots[-1] + len(own))
 
-    feature, is_set, condition, gain, is_leaf = np.concatenate(tests).T
+    feature, is_set, condition, gain, is_leaf = np.concatenate(tests, axis=1)
     inner = is_leaf == 0
     if len(sets) != np.count_nonzero(is_set[inner]):
         raise ModelError("a categorical split has no categories.")

@@ -14,13 +14,12 @@ import pyarrow.compute as pc
 
 from shadowserve.errors import ProjectError
 from shadowserve.project import Project
-from shadowserve.services.children import Child, ChildError, Limits
+from shadowserve.services.children import IDLE, Child, ChildError, Limits
 from shadowserve.services.shadow.messages import Reply, Request
 from shadowserve.store.tables import SCORES
 
 MOST_PROCESSES = 4
 ROW_COLUMNS = ("source", "sequence", "endpoint", "received", "release", "model", "features")
-_NICENESS = 19
 _PATIENCE_SECONDS = 1.0  # for a busy process, before another is started
 
 
@@ -67,9 +66,7 @@ class ScorerPool:
                 stuck = all(time.monotonic() - since > 2 * _PATIENCE_SECONDS for since in self._busy.values())
                 spare_cores = len(self._busy) < (os.cpu_count() or 1) // 2
                 if len(self._busy) < MOST_PROCESSES and (stuck or spare_cores):
-                    self._idle.append(
-                        Child("shadowserve.services.shadow.challenger:serve", self._root, niceness=_NICENESS)
-                    )
+                    self._idle.append(Child("shadowserve.services.shadow.challenger:serve", self._root, niceness=IDLE))
                 else:
                     self._changed.wait(_PATIENCE_SECONDS / 4)
             if self._is_closed:
