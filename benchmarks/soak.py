@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import numpy as np
@@ -21,7 +22,7 @@ from tests import lending
 from tests.services.conftest import SERVICES
 from tests.services.faults import SERVICE, WORKER
 from tests.store.logs import Log
-from tests.support import Gateway, Load, eventually, write_service
+from tests.support import Gateway, Load, eventually, run, write_service
 
 from . import serving, workloads
 from .measuring import SHADOWSERVE, choose, cost, heading, line, scratch
@@ -152,6 +153,15 @@ def trickle(days=30, each_day=72):
         print(f"{len(rows):,} commits over {days} days leave {files} files; `evaluate` takes {spent.seconds:.1f} s.")
 
 
+def exits(runs=150):
+    """On a crowded machine, a command that read a CSV file must still end cleanly."""
+    with scratch() as folder, ThreadPoolExecutor(5) as pool:
+        lending.build(folder)
+        lending.applicants(60)[0].to_csv(folder / "rows.csv")
+        ended = list(pool.map(lambda _: run("predict", "piped:1", "rows.csv", cwd=folder), range(runs)))
+        print(f"All {len(ended)} runs ended with status 0.")
+
+
 def schemathesis():
     with scratch() as folder:
         lending.build(folder)
@@ -165,4 +175,4 @@ def schemathesis():
 
 
 if __name__ == "__main__":
-    choose([memory, freshness, reloads, endpoints, trickle, schemathesis])
+    choose([memory, freshness, reloads, endpoints, trickle, exits, schemathesis])

@@ -147,7 +147,7 @@ class ReportSettings(_Strict):
     costs: Costs = Costs()
 
 
-Rule = Literal["metric", "drift", "missing", "unseen", "range", "volume", "challenger", "labels"]
+Rule = Literal["metric", "drift", "missing", "unseen", "range", "refused", "volume", "challenger", "labels"]
 Share = Annotated[Number, Field(ge=0, lt=1)]
 Age = Annotated[int, BeforeValidator(_age), Field(gt=0)]  # microseconds
 
@@ -161,6 +161,7 @@ class Monitoring(_Strict):
     missing: Share = 0.05
     unseen: Share = 0.01
     range: Share = 0.01
+    refused: Share = 0.05
     volume_span: Age = _age("15m")
     min_volume: Annotated[int, Field(ge=1)] | None = None
     labels_within: Age | None = None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from shadowserve.config import Evaluation
 from shadowserve.errors import ProjectError, ShadowserveError
-from shadowserve.eval import evaluation
+from shadowserve.eval import decisions, evaluation
 from shadowserve.eval.job import Evaluated, evaluate_rows
 from shadowserve.eval.logs import LogOptions, log_rows
 from shadowserve.eval.rows import Rows
@@ -118,7 +118,10 @@ def promote(
         options = replace(options, thresholds={**options.thresholds, model: threshold})
         guarded = [rail.by for rail in settings.gate.guardrails if rail.by]
         with log_rows(store, options, guarded) as rows:
+            rows = evaluation.with_thresholds(rows)
             report = evaluation.evaluate(rows, settings.gate)
+        if warning := decisions.volume_warning(next(one for one in rows.models if one.name == model)):
+            raise ProjectError(f"{warning} Choose one with --threshold.")
         threshold, comparison = (
             report.overall.models[model].threshold if takes_threshold else None,
             report.overall.comparisons[model],

@@ -7,6 +7,7 @@ from sklearn import metrics
 
 from shadowserve import times
 
+from .. import lending
 from ..lending import applicants, as_requests
 from ..store.logs import Log
 from ..support import exported, run, run_json, write_service
@@ -93,3 +94,19 @@ def test_labels_that_were_sampled_with_known_chances_are_weighted(project):
     run("labels", "loans", "labels.csv", cwd=project)
     rate = run_json("evaluate", "loans", cwd=project)["models"]["logistic:1"]["metrics"]["positive_rate"]
     assert rate["low"] < labels.mean() < rate["high"] < kept["label"].mean()
+
+
+def test_ties_that_keep_a_challenger_from_the_champions_volume_are_never_promoted_silently(project):
+    write_service(project, "ties", 'champion: {model: "plain:1", threshold: 0.9}\nchallengers: [{model: "points:1"}]')
+    rows = lending.applicants(500)[0]
+    with Log(project, "ties") as log:
+        log.write(list(map(str, range(500))), lending.as_requests(rows))
+    found = run_json("evaluate", "ties", cwd=project)
+    assert found["models"]["points:1"]["threshold"] == 600
+    assert "no threshold flags about as many" in found["warnings"][0]
+    assert run_json("threshold", "ties", "--model=points:1", "--volume", cwd=project)["threshold"] is None
+    assert "--threshold" in run("promote", "ties", "points:1", "--force", cwd=project, status=2).stderr
+    with Log(project, "ties") as log:
+        log.label(["0", "1"], ["0", "1"])
+    segments = run_json("evaluate", "ties", "--by=region:q4", cwd=project)["segments"]
+    assert [segment["value"] for segment in segments] == ["(not a number)"]

@@ -8,6 +8,7 @@ import pytest
 
 import shadowserve
 
+from .. import lending
 from ..lending import INPUTS, ROW, applicants, as_requests
 from ..support import reference, run, run_json
 from .pmml_text import document
@@ -84,7 +85,7 @@ def test_a_field_without_statistics_is_named(files):
     [
         ({"positive": 1}, "other class"),
         ({"fill": "median"}, "only rows with missing values"),
-        ({"scale": "standard"}, "another scale"),
+        ({"scale": "standard"}, "another --scale"),
         ({"stats": None, "scale": None, "fill": None}, "normalized inputs"),
         ({"golden": "rounded.csv"}, "rounded"),
     ],
@@ -197,3 +198,27 @@ def test_what_predict_wrote_serves_as_golden_rows(project, tmp_path):
     assert max(model.importance, key=model.importance.get) == "age"
     with pytest.raises(shadowserve.BundleError, match="differ"):
         shadowserve.pack(project / "models/grades/1/model.json", classes=["c", "b", "a"], **options)
+
+
+def test_statistics_may_be_a_frames_description(tmp_path):
+    rows = lending.applicants(200)[0]
+    (tmp_path / "model.pmml").write_text(lending.LOGISTIC)
+    recipes = []
+    for table in (rows.describe(), rows.describe().T):
+        table.to_csv(tmp_path / "stats.csv")
+        options = {"stats": tmp_path / "stats.csv", "scale": "robust", "fill": "mean", "project": tmp_path}
+        recipes.append(shadowserve.pack(tmp_path / "model.pmml", name="m", positive=0, **options).recipe)
+    assert recipes[0] == recipes[1]
+    assert rows["age"].median() in [step.value for step in recipes[0].preprocessing.steps]
+
+
+def test_spaces_in_a_file_make_no_new_category_and_real_ones_are_reported(project):
+    def predicted(text):
+        (project / "rows.csv").write_text(text)
+        return run("predict", "piped:1", "rows.csv", cwd=project)
+
+    clean = predicted("income,age,dti,region\n50000,30,,south\n")
+    assert predicted("income, age, dti, region\n50000, 30, , south\n").stdout == clean.stdout
+    assert predicted("income,age,dti,region\n50000,30,, south \n").stdout == clean.stdout
+    assert not clean.stderr
+    assert "in 1 rows, 'region' has a category" in predicted("income,age,dti,region\n50000,30,,SOUTH\n").stderr

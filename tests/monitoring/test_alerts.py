@@ -15,7 +15,7 @@ from shadowserve.services.shadow.catching_up import catch_up
 
 from .. import lending
 from ..store.logs import Log
-from ..support import eventually, run, run_json, write_service
+from ..support import Gateway, eventually, run, run_json, write_service
 from .replays import replay
 
 HOUR = times.DAY // 24
@@ -148,3 +148,24 @@ def test_a_webhook_gets_each_change_once_even_if_it_was_down(project):
             server.shutdown()
     assert [body["status"] for status, body in received if status == 204] == ["firing", "resolved"]
     assert len({body["id"] for _, body in received}) == 2
+
+
+def test_refused_rows_raise_an_alert_although_they_are_not_logged(project):
+    traffic, rows = Traffic(project, "monitor: {skip: [drift]}"), [{"features": lending.ROW}] * 200
+    with Gateway(project) as gateway:
+        gateway.batch("loans", rows + [{"features": lending.ROW | {"age": None}}] * 100)
+        assert eventually(lambda: traffic.changes()[0]) == {("refused", "rows")}
+        assert traffic.changes() == (set(), set())
+        gateway.batch("loans", rows)
+        assert eventually(lambda: traffic.changes()[1]) == {("refused", "rows")}
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [("{metrics: [{metric: recall, min: 60}]}", "lies from 0 to 1"), ("{ignore: [agee]}", "names agee")],
+)
+def test_a_mistaken_rule_is_named(project, rules, message):
+    Traffic(project, f"monitor: {rules}").send(relabel=true)
+    (alert,) = run_pass(Project(project), (), None).alerts
+    assert alert.rule == "monitor"
+    assert message in alert.message

@@ -117,7 +117,18 @@ def predict(
     with progress("Scoring") as advance:
         scored = predict_file(loaded, rows, output, advance)
     if as_json:
-        print_json({"model": loaded.name, "rows": scored.rows, "failed": scored.failed, "output": str(output)})
-    elif output is not None or scored.failed:
+        print_json(
+            {
+                "model": loaded.name,
+                "rows": scored.rows,
+                "failed": scored.failed,
+                "unseen": scored.unseen,
+                "output": str(output),
+            }
+        )
+        return
+    for name, count in scored.unseen.items():
+        print(f"Warning: in {count:,} rows, {name!r} has a category that training did not see.", file=sys.stderr)
+    if output is not None or scored.failed:
         failures = f"; {scored.failed:,} have no result, and the column error says why" if scored.failed else ""
         print(f"Scored {scored.rows:,} rows{failures}.", file=sys.stderr if output is None else sys.stdout)

@@ -14,6 +14,10 @@ from shadowserve.eval.rows import Batch, Judged, Rows, present, run_starts, sele
 from shadowserve.eval.tallies import Tallier
 from shadowserve.eval.tasks.base import Task
 
+EQUAL_VOLUME, OTHER_VOLUME = "the champion's volume", "the nearest volume"
+
+_NEAR_VOLUME = 0.1  # of the champion's rarer decision
+_NEAR_SHARE = 0.0001  # of all rows
 _FEWEST_ROWS = 30
 _ONE_SIDED = 0.1  # of the other decision's coverage
 _UNEVEN = 0.8
@@ -37,10 +41,29 @@ def at_equal_volume(rows: Rows, model: Judged) -> Judged:
     tally = tallier.finish()
     if not len(tally.scores):
         return model
-    flagged = np.append(tally.true_positives + tally.false_positives, 0)
-    at = int(np.abs(flagged - tally.totals[0]).argmin())
-    cut = float(tally.scores[at]) if at < len(tally.scores) else math.nextafter(tally.scores[-1], math.inf)
-    return replace(model, threshold=model.sign * cut, threshold_source="the champion's volume")
+    flagged, wanted = tally.true_positives + tally.false_positives, tally.totals[0]
+    if not wanted:
+        return replace(
+            model, threshold=model.sign * math.nextafter(tally.scores[-1], math.inf), threshold_source=EQUAL_VOLUME
+        )
+    at = int(np.abs(flagged - wanted).argmin())
+    is_near = abs(flagged[at] - wanted) <= max(
+        _NEAR_VOLUME * min(wanted, flagged[0] - wanted), _NEAR_SHARE * flagged[0], 1
+    )
+    return replace(
+        model,
+        threshold=model.sign * float(tally.scores[at]),
+        threshold_source=EQUAL_VOLUME if is_near else OTHER_VOLUME,
+    )
+
+
+def volume_warning(model: Judged) -> str | None:
+    if model.threshold_source != OTHER_VOLUME:
+        return None
+    return (
+        f"So many rows tie on one score of {model.name} that no threshold flags about as many as the champion. "
+        f"The nearest is {model.threshold!r}."
+    )
 
 
 def agreement(rows: Rows, task: Task, model: Judged) -> Agreement:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from shadowserve.config import Gate
+from shadowserve.config import Gate, MetricRule
 from shadowserve.errors import DataError, ProjectError, listing
 from shadowserve.eval import decisions
 from shadowserve.eval.curves import sweep
@@ -40,16 +40,22 @@ def gate_metric(rows: Rows, task: Task, gate: Gate) -> str:
     # A model that gives only a label is compared on its decisions.
     has_labels_only = rows.task == "binary" and any(model.kind == "none" for model in rows.models)
     metric = gate.metric or ("accuracy" if has_labels_only else task.usual_metric)
-    for name, needs_direction in (
-        (metric, True),
-        *((rail.metric or metric, rail.max_loss is not None) for rail in gate.guardrails),
-    ):
-        usable = [known for known, one in task.metrics.items() if one.better or not needs_direction]
-        if name not in usable:
-            raise ProjectError(
-                f'The gate cannot use "{name}" there. For a {rows.task} model it can use: {listing(usable, 20)}.'
-            )
+    for rule in (MetricRule(metric=metric), *gate.guardrails):
+        check_rule("The gate", rows, task, rule.metric or metric, rule)
     return metric
+
+
+def check_rule(user: str, rows: Rows, task: Task, name: str, rule: MetricRule) -> None:
+    limit = rule.min if rule.max is None else rule.max
+    usable = [known for known, one in task.metrics.items() if one.better or limit is not None]
+    if name not in usable:
+        raise ProjectError(
+            f'{user} cannot use "{name}" there. For a {rows.task} model it can use: {listing(usable, 20)}.'
+        )
+    if limit is not None and not (metric := task.metrics[name]).low <= limit <= metric.high:
+        raise ProjectError(
+            f"{user} has the limit {limit:g} for {name}, which lies from {metric.low:g} to {metric.high:g}."
+        )
 
 
 def _measure(rows: Rows, task: Task) -> tuple[Findings, list[Findings]]:
@@ -98,6 +104,8 @@ def _warnings(rows: Rows, overall: Findings, covered: decisions.Coverage) -> Ite
         )
     for model in rows.models:
         result = overall.models[model.name]
+        if warning := decisions.volume_warning(model):
+            yield warning
         if (auc := result.metrics.get("roc_auc")) is not None and auc.value is not None and auc.value < 0.5:
             yield (
                 f"{model.name} has an AUC of {auc.value:.3f}, below chance. "

@@ -43,7 +43,8 @@ class Codes:
 
 def _edges(connection: duckdb.DuckDBPyConnection, number: str, cut: str) -> list[float]:
     if cut.startswith("q"):
-        shares = [part / int(cut[1:]) for part in range(1, int(cut[1:]))] or [0.5]
+        if not (shares := [part / int(cut[1:]) for part in range(1, int(cut[1:]))]):
+            raise DataError(f'"{cut}" asks for fewer than two bins. Quartiles are written like age:q4.')
         # About a million rows are enough to place the edges, and the same ones are taken every time.
         step = connection.execute("SELECT 1 + count(*) // 1000000 FROM answers").fetchall()[0][0]
         query = f"SELECT quantile_disc({number}, ?) FROM answers WHERE isfinite({number}) AND hash(position) % ? = 0"
@@ -79,7 +80,8 @@ def segment_sql(
             texts.append(f"strftime(CAST({source} AS TIMESTAMP), {quoted(PERIODS[cut])})")
         else:
             number = f"TRY_CAST({source} AS DOUBLE)"
-            texts.append(_bins(number, _edges(connection, number, cut)))
+            other = f"CASE WHEN {source} IS NOT NULL AND {number} IS NULL THEN '(not a number)' END"
+            texts.append(f"coalesce({_bins(number, _edges(connection, number, cut))}, {other})")
     return texts[0] if len(texts) == 1 else " || ' + ' || ".join(f"coalesce({text}, '(missing)')" for text in texts)
 
 

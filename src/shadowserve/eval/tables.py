@@ -1,5 +1,6 @@
 """Rows for evaluation from any table of scores, with its labels in a column or in a second file."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -68,7 +69,7 @@ class _Classes:
             return None
         if key not in self.positions:
             self.positions[key] = len(self.names)
-            self.names.append(as_text(value).strip())
+            self.names.append(re.sub(r"^(\d+)\.0$", r"\1", as_text(value).strip()))
         return self.positions[key]
 
 

@@ -274,6 +274,9 @@ def _volume(rows: Rows, model: Judged, _: Objective, result: ThresholdResult) ->
     result.rows = sum(len(select(batch, _is_usable(batch, model, False))["label"]) for batch in rows.batches)
     result.reason = "No row has a score from both this model and the champion." if cut is None else None
     result.at_threshold = result.at_naive = _figures(labelled_tally(rows, model), cut)
+    if warning := decisions.volume_warning(matched):
+        result.at_threshold, result.reason = {}, warning
+        return None, cut
     return cut, cut
 
 

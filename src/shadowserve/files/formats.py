@@ -2,13 +2,18 @@
 
 import csv
 import io
+import shutil
+import tempfile
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shadowserve.errors import DataError
 from shadowserve.files.header import find_header
@@ -32,6 +37,34 @@ class Contents:
 def _text_batch(rows: list[list[str | None]], names: list[str]) -> pa.RecordBatch:
     columns = [pa.array([row[index] or None for row in rows], pa.string()) for index in range(len(names))]
     return pa.record_batch(columns, names=names)
+
+
+# Arrow reads ahead in threads of its own. One that lets go of a Python object while the interpreter exits aborts the
+# process. So the one callback is kept for good, and Python does its transcoding beforehand.
+@cache
+def _parsing(separator: str, skips_empty_lines: bool) -> "pa.csv.ParseOptions":
+    return pa.csv.ParseOptions(
+        delimiter=separator,
+        newlines_in_values=True,
+        ignore_empty_lines=skips_empty_lines,
+        invalid_row_handler=lambda row: "error" if row.text.strip(f"{separator} \t\x1a") else "skip",
+    )
+
+
+@contextmanager
+def _in_utf8(path: Path, encoding: str) -> Iterator[pa.NativeFile]:
+    if encoding == "utf_8":
+        yield pa.input_stream(path)
+        return
+    with tempfile.NamedTemporaryFile() as copy, pa.input_stream(path) as stream:
+        shutil.copyfileobj(pa.transcoding_input_stream(stream, encoding, "utf8"), copy)
+        copy.flush()
+        yield pa.input_stream(copy.name)
+
+
+def _without_leading_spaces(batch: pa.RecordBatch) -> pa.RecordBatch:
+    columns = [pc.utf8_ltrim(column, " ") for column in batch.columns]
+    return pa.record_batch([pc.if_else(pc.equal(one, ""), None, one) for one in columns], batch.schema.names)
 
 
 def read_separated(path: Path, wanted: Collection[str]) -> Contents:
@@ -58,28 +91,21 @@ def read_separated(path: Path, wanted: Collection[str]) -> Contents:
         raise DataError(f"{path.name} is empty.")
     separator = max(headers, key=lambda candidate: headers[candidate].fit)
     names = headers[separator].names(path.name)
+    is_spaced = len(names) > 1 and all(cell.startswith(" ") for cell in headers[separator].cells[1:])
 
     def batches(columns: list[str]) -> Iterator[pa.RecordBatch]:
         if len(text.splitlines()) <= lines[separator]:
             return
-        yield from pyarrow.csv.open_csv(
-            pa.input_stream(path),
-            pyarrow.csv.ReadOptions(
-                column_names=names, skip_rows=lines[separator], encoding=match.encoding, block_size=4 << 20
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=True,
-                ignore_empty_lines=len(names) > 1,
-                invalid_row_handler=lambda row: "error" if row.text.strip(f"{separator} \t\x1a") else "skip",
-            ),
-            pyarrow.csv.ConvertOptions(
-                include_columns=columns,
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
+        reading = pyarrow.csv.ReadOptions(column_names=names, skip_rows=lines[separator], block_size=4 << 20)
+        converting = pyarrow.csv.ConvertOptions(
+            include_columns=columns,
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
         )
+        with _in_utf8(path, match.encoding) as source:
+            for batch in pyarrow.csv.open_csv(source, reading, _parsing(separator, len(names) > 1), converting):
+                yield _without_leading_spaces(batch) if is_spaced else batch
 
     return Contents(names, batches, separator)
 

@@ -135,7 +135,7 @@ def _cause(
     has_gap = np.array([None in row.values() for row in golden.rows])
     if has_gap[wrong].all() and not has_gap.all():
         return "only rows with missing values differ, so training filled them in another way. Check --fill."
-    if wrong.mean() < 0.3:
+    if wrong.mean() < 0.05:
         return (
             "a few rows fall on the other side of a split, as when inputs or statistics were rounded, "
             "or scaled in another precision."
@@ -143,7 +143,7 @@ def _cause(
     if model.recipe.preprocessing.steps:
         return (
             "the preprocessing is not training's: "
-            "another scale, other statistics, inputs in another order, or rows that were already scaled."
+            "another --scale, other statistics, inputs in another order, or rows that were already scaled."
         )
     return (
         "the model was trained on normalized inputs (add --stats or --preprocess), its inputs are in another order, "

@@ -1,14 +1,19 @@
 """Scores a file of rows into a file of results, a part at a time."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shadowserve.errors import DataError
+from shadowserve.files.numbers import is_text
 from shadowserve.files.table import TableFile
 from shadowserve.files.writing import write_table
+from shadowserve.models.columns import positions
+from shadowserve.models.inputs import Input
 from shadowserve.models.model import Model
 from shadowserve.models.samples import number_columns
 
@@ -17,6 +22,14 @@ from shadowserve.models.samples import number_columns
 class Scored:
     rows: int
     failed: int
+    unseen: dict[str, int]  # by input, the rows that have a category which training did not see
+
+
+def _trimmed(column: pa.Array, spec: Input) -> pa.Array:
+    """Spaces around a known category are a spreadsheet's, and do not make it a new one."""
+    known = pa.array([one for one in spec.categories or () if isinstance(one, str)], pa.string())
+    bare = pc.utf8_trim_whitespace(column)
+    return pc.if_else(pc.and_not(pc.is_in(bare, known), pc.is_in(column, known)), bare, column)
 
 
 def predict_file(model: Model, source: Path, output: Path | None, advance: Callable[[int], None]) -> Scored:
@@ -31,15 +44,22 @@ def predict_file(model: Model, source: Path, output: Path | None, advance: Calla
                 f"{model.name} does not name its {len(model.inputs)} columns. Give them in order with --inputs."
             ) from None
         raise
-    failed = 0
+    failed, unseen = 0, Counter[str]()
+    found = zip(model.inputs, positions(model.binder, file.columns), strict=True)
+    categorical = {at: spec for spec, at in found if at >= 0 and spec.categories}
 
     def results() -> Iterator[pa.RecordBatch]:
         nonlocal failed
         for batch in file.batches(numbers, keep_blank=True):
-            table = model.predict(batch).to_arrow()
+            for at, spec in categorical.items():
+                if is_text(batch[at]):
+                    batch = batch.set_column(at, file.columns[at], _trimmed(batch[at], spec))
+            result = model.predict(batch)
+            unseen.update(result.unseen())
+            table = result.to_arrow()
             failed += len(table) - table["error"].null_count
             advance(len(table))
             yield from table.to_batches()
 
     rows = write_table(output, model.predict([]).to_arrow().schema, results())
-    return Scored(rows, failed)
+    return Scored(rows, failed, dict(unseen))

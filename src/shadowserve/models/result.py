@@ -49,6 +49,11 @@ class Result:
     def __repr__(self) -> str:
         return f"<Result: {len(self)} rows, {len(self.problems())} without a result>"
 
+    def unseen(self) -> dict[str, int]:
+        """By input, how many rows have a category that training did not see."""
+        counts = np.count_nonzero(self.lines[:, self._outputs.unseen] == 1, axis=0).tolist()
+        return {name: count for name, count in zip(self._outputs.categorical, counts, strict=True) if count}
+
     @property
     def classes(self) -> list[str]:
         """In the order of the columns of `probabilities`. Empty for a regression."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from shadowserve.config import Evaluation, MetricRule
-from shadowserve.errors import ProjectError, listing
 from shadowserve.eval import evaluation, intervals
 from shadowserve.eval.engine import Engine
 from shadowserve.eval.results import Figure, Findings
@@ -74,9 +73,7 @@ class Decay:
     def check(self, rule: MetricRule) -> Iterator[Finding]:
         name = rule.metric or evaluation.gate_metric(self._rows, self._task, self._settings.gate)
         has_limit = rule.min is not None or rule.max is not None
-        usable = [known for known, metric in self._task.metrics.items() if metric.better or has_limit]
-        if name not in usable:
-            raise ProjectError(f'Monitoring cannot use "{name}" there. It can use: {listing(usable, 20)}.')
+        evaluation.check_rule("Monitoring", self._rows, self._task, name, rule)
         if rule.by not in self._measured:
             self._measured[rule.by] = self._measure(rule.by)
         segments = self._measured[rule.by]
@@ -89,7 +86,7 @@ class Decay:
                 for one in (periods.past, periods.recent)
             )
             if recent is None or periods.recent is None or recent.value is None or recent.standard_error is None:
-                yield Finding("metric", subject, "unsure", "too few labelled rows")
+                yield Finding("metric", subject, "unsure", f"{name}{periods.where} now has too few labelled rows")
                 continue
             text = f"{name}{periods.where} is {recent.value:.3f} on the last {periods.recent.rows:,} labelled rows"
             if has_limit:
@@ -104,7 +101,7 @@ class Decay:
         if baseline is None and past is not None:
             baseline = past.value
         if baseline is None or recent.value is None:
-            return Finding("metric", subject, "unsure", "too few earlier labelled rows")
+            return Finding("metric", subject, "unsure", f"{text}, and there are too few earlier ones")
         allowed = _USUAL_LOSS * abs(baseline) if rule.max_loss is None else rule.max_loss
         loss = (baseline - recent.value) * better
         error = float(np.hypot(recent.standard_error or 0, (past and past.standard_error) or 0))

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from shadowserve.config import Evaluation, Service, segment_parts
-from shadowserve.errors import ShadowserveError
+from shadowserve.errors import ProjectError, ShadowserveError, listing
 from shadowserve.eval import decisions
 from shadowserve.eval.logs import LogOptions, has_column, log_rows
 from shadowserve.eval.rows import Filtered, Rows, present
@@ -22,7 +22,7 @@ from shadowserve.monitoring.findings import LEVEL, Finding
 from shadowserve.names import plain
 from shadowserve.project import Project
 from shadowserve.services import notices
-from shadowserve.store.alerts import Alert
+from shadowserve.store.alerts import Alerts, RowCounts
 from shadowserve.store.survey import Scope, Survey, survey
 from shadowserve.store.tables import Store
 from shadowserve.workflows import log_options
@@ -37,6 +37,8 @@ class Checked:
 
     findings: list[Finding] = field(default_factory=list)
     unchecked: dict[str, str] = field(default_factory=dict)
+    undecided: set[str] = field(default_factory=set)  # rules that have had nothing new to judge
+    counted: RowCounts | None = None  # where the next look at refused rows starts
     problem: str | None = None  # why nothing could be checked
 
 
@@ -49,9 +51,10 @@ class _Plan:
 
 
 class _Checker:
-    def __init__(self, project: Project, store: Store, alerts: Sequence[Alert], now: int) -> None:
+    def __init__(self, project: Project, store: Store, alerts: Alerts, now: int) -> None:
         self._project, self._store, self._alerts, self._now = project, store, alerts, now
         self._shadows = notices.scorer(project.data).models
+        self._traffic = notices.rows_by_endpoint(project.data)
         self._releases = list(store.catalog.releases().values())
 
     def plan(self, name: str) -> _Plan:
@@ -86,10 +89,17 @@ class _Checker:
                 checked.findings += flow.check_volume(connection, rules, self._now)
                 checked.findings += flow.check_challengers(connection, rows.models[1:], self._shadows, plan.settings)
                 checked.findings.append(flow.check_labels(connection, rules, self._now))
+            refusals, checked.counted = flow.check_refusals(
+                self._traffic.get(name), self._alerts.counted.get(name), rules
+            )
+            checked.findings += refusals
+            if not refusals:
+                checked.undecided.add("refused")
         except (ShadowserveError, duckdb.Error, OSError, msgspec.DecodeError) as error:
             return Checked(problem=str(error))
         checked.findings = [one for one in checked.findings if one.rule not in rules.skip]
         checked.unchecked = {rule: why for rule, why in checked.unchecked.items() if rule not in rules.skip}
+        checked.undecided -= set(rules.skip)
         return checked
 
     def _metrics(self, name: str, plan: _Plan, rows: Rows, unchecked: dict[str, str]) -> Iterator[Finding]:
@@ -98,7 +108,7 @@ class _Checker:
         elif (covered := decisions.coverage(rows)).kind != "even":
             unchecked["metric"] = f"labels depend on the decision: {covered.describe(rows.classes)}"
         else:
-            baselines = {alert.subject: alert.baseline for alert in self._alerts if alert.endpoint == name}
+            baselines = {alert.subject: alert.baseline for alert in self._alerts.open if alert.endpoint == name}
             decay = Decay(rows, plan.settings, baselines)
             for rule in plan.settings.metric_rules():
                 yield from decay.check(rule)
@@ -118,6 +128,11 @@ class _Checker:
         reference = msgspec.json.decode((folder / REFERENCE).read_bytes(), type=Reference)
         hidden = set(map(plain, (*plan.service.redact, *rules.ignore)))
         inputs = [spec for spec in read_manifest(folder).recipe.inputs if plain(spec.name) not in hidden]
+        known = {plain(field) for one in self._releases if one.endpoint == rows.name for field in one.fields}
+        if unknown := [name for name in rules.ignore if plain(name) not in known]:
+            raise ProjectError(
+                f"monitor.ignore names {listing(unknown)}, which no model of the endpoint has as an input."
+            )
         entities = [entity for _, entity in requests if entity is not None]
         independent = 1 - (len(entities) - len(set(entities))) / len(requests)
         window = drift.Window(rules, reference.rows, independent, LEVEL / (len(inputs) + 1))
@@ -132,7 +147,7 @@ class _Checker:
 
 
 def check_endpoints(
-    project: Project, store: Store, names: Sequence[str], alerts: Sequence[Alert], now: int
+    project: Project, store: Store, names: Sequence[str], alerts: Alerts, now: int
 ) -> Mapping[str, Checked]:
     """One endpoint that cannot be checked never stops the others."""
     checker, plans, results = _Checker(project, store, alerts, now), {}, {}

@@ -8,11 +8,13 @@ import duckdb
 from shadowserve.config import Evaluation, Monitoring
 from shadowserve.eval import intervals
 from shadowserve.eval.rows import Judged
-from shadowserve.monitoring.findings import LEVEL, Finding, chance_of_rise, state_of
+from shadowserve.monitoring.findings import CALM, LEVEL, Finding, chance_of_rise, state_of
 from shadowserve.services.notices import ModelNotice
+from shadowserve.store.alerts import RowCounts
 from shadowserve.store.sql import moment, quoted
 from shadowserve.times import DAY, describe_age
 
+_FEWEST_ROWS = 100
 _PAST_DAYS = 14
 _FALL, _SURGE = 0.5, 3.0
 _PATIENCE = 4  # times the longest gap between imports so far
@@ -39,9 +41,25 @@ def check_volume(connection: duckdb.DuckDBPyConnection, settings: Monitoring, no
     low, high = min(usual, default=0), max(usual, default=0)
     text += f", where {low:,} to {high:,} are usual"
     is_low = count < _FALL * low and chance_of_rise(low, 1, count, 1) < LEVEL
-    yield Finding("volume", "fall", state_of(is_low, count > 0 and count >= 1.4 * _FALL * low), text)
+    yield Finding("volume", "fall", state_of(is_low, count > 0 and count >= _FALL * low / CALM), text)
     is_high = count > _SURGE * high > 0 and chance_of_rise(count, 1, high, 1) < LEVEL
-    yield Finding("volume", "surge", state_of(is_high, count <= 0.7 * _SURGE * high), text)
+    yield Finding("volume", "surge", state_of(is_high, count <= CALM * _SURGE * high), text)
+
+
+def check_refusals(
+    now: RowCounts | None, before: RowCounts | None, settings: Monitoring
+) -> tuple[list[Finding], RowCounts | None]:
+    """Refused rows are not logged, so the gateway's counts are compared with those of the last look."""
+    if now is None:
+        return [], None
+    if before is None or before.gateway != now.gateway or before.answered > now.answered:
+        before = RowCounts(now.gateway, 0, 0)
+    refused = now.refused - before.refused
+    if (rows := refused + now.answered - before.answered) < _FEWEST_ROWS:
+        return [], before
+    is_bad = refused > 0 and intervals.clopper_pearson(refused, rows)[0] > settings.refused
+    text = f"{refused:,} of the last {rows:,} rows were refused, or got no result"
+    return [Finding("refused", "rows", state_of(is_bad, refused <= CALM * settings.refused * rows), text)], now
 
 
 def check_challengers(

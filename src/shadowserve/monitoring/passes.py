@@ -34,16 +34,12 @@ def _changes(name: str, before: Sequence[Alert], checked: Checked, now: datetime
     for alert in before:
         finding = findings.pop((alert.rule, alert.subject), None)
         if finding is None:
-            is_unknown = checked.problem is not None or alert.rule in checked.unchecked
+            is_unknown = checked.problem is not None or alert.rule in (*checked.unchecked, *checked.undecided)
             message = "it can be checked again" if alert.rule == "monitor" else f"{alert.subject} is no longer watched"
             yield ("open", alert) if is_unknown else ("resolved", msgspec.structs.replace(alert, message=message))
-        elif finding.state == "unsure":
-            yield "open", alert
         else:
-            yield (
-                "open" if finding.state == "bad" else "resolved",
-                msgspec.structs.replace(alert, message=finding.message),
-            )
+            change = "resolved" if finding.state == "good" else "open"
+            yield change, msgspec.structs.replace(alert, message=finding.message)
     for finding in findings.values():
         if finding.state == "bad":
             yield "firing", Alert(name, finding.rule, finding.subject, finding.message, now, finding.baseline)
@@ -66,7 +62,7 @@ def run_pass(project: Project, only: Sequence[str], url: str | None, now: int | 
     with disk.locked(project.data / "locks" / "monitor"):
         now, store, alerts = now or times.now(), sealed_store(project), read_alerts(project.data)
         names, moment = list(dict.fromkeys(only)) or project.endpoints(), times.to_datetime(now)
-        results = dict(check_endpoints(project, store, names, alerts.open, now))
+        results = dict(check_endpoints(project, store, names, alerts, now))
         results |= {} if only else {one.endpoint: Checked() for one in alerts.open if one.endpoint not in results}
         changes = [
             change
@@ -76,6 +72,7 @@ def run_pass(project: Project, only: Sequence[str], url: str | None, now: int | 
         fired, resolved = ([alert for change, alert in changes if change == kind] for kind in ("firing", "resolved"))
         own = [alert for change, alert in changes if change != "resolved"]
         alerts.checked, alerts.open = moment, [one for one in alerts.open if one.endpoint not in results] + own
+        alerts.counted |= {name: one.counted for name, one in results.items() if one.counted is not None}
         if url is not None:
             alerts.unsent += [Event(uuid.uuid4().hex, "resolved", moment, alert) for alert in resolved]
             alerts.unsent += [Event(uuid.uuid4().hex, "firing", moment, alert) for alert in fired]

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from typing import Any
 
+from shadowserve.eval.decisions import EQUAL_VOLUME
 from shadowserve.eval.results import Comparison, Counts, Figure, Report, SplitResult, ThresholdResult
 from shadowserve.report import wording
 from shadowserve.report.terminal import heading, number, say, table
@@ -54,7 +55,7 @@ def _metrics(report: Report) -> None:
         ["", *models], lines + [[name, *(_figure(model.metrics[name]) for model in models.values())] for name in names]
     )
     for name, model in models.items():
-        if model.threshold_source == "the champion's volume":
+        if model.threshold_source == EQUAL_VOLUME:
             say(
                 f"{name} has no threshold of its own, so it is judged at the one that flags as many rows as the "
                 "champion."

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections import Counter
 from pathlib import Path
 from typing import TypeVar
 
@@ -9,6 +10,7 @@ import msgspec
 import psutil
 
 from shadowserve import times
+from shadowserve.store.alerts import RowCounts
 
 SECONDS = tuple(base * 10.0**power for power in range(-5, 1) for base in (1, 2.5, 5))  # latency's buckets
 
@@ -94,6 +96,19 @@ def live_workers(data: Path, pattern: str = "worker-*") -> list[WorkerNotice]:
     return [
         worker for worker in workers if times.now() - worker.time < _LIVE_MICROSECONDS and psutil.pid_exists(worker.pid)
     ]
+
+
+def rows_by_endpoint(data: Path) -> dict[str, RowCounts]:
+    """Of the gateway that was running last, with its workers that have died."""
+    workers = read(data, "worker-*", WorkerNotice)
+    gateway = max(workers, key=lambda worker: worker.time).gateway if workers else 0
+    totals = {"rows": Counter[str](), "row_errors": Counter[str]()}
+    for worker in (worker for worker in workers if worker.gateway == gateway):
+        for name, total in totals.items():
+            for key, count in worker.tallies.counters.get(name, {}).items():
+                total[key.partition("\t")[0]] += int(count)
+    answered, refused = totals.values()
+    return {name: RowCounts(gateway, answered[name], refused[name]) for name in answered + refused}
 
 
 def forget_workers(data: Path) -> None:

@@ -25,10 +25,19 @@ class Event(msgspec.Struct, frozen=True):
     alert: Alert
 
 
+class RowCounts(msgspec.Struct, frozen=True):
+    """An endpoint's rows since a gateway started."""
+
+    gateway: int
+    answered: int
+    refused: int
+
+
 class Alerts(msgspec.Struct):
     checked: datetime | None = None
     open: list[Alert] = []
     unsent: list[Event] = []
+    counted: dict[str, RowCounts] = {}  # by endpoint, when its refused rows were last judged
 
 
 def read_alerts(data: Path) -> Alerts:

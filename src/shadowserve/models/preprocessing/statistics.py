@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from shadowserve.errors import BundleError, DataError, listing
 from shadowserve.files.table import TableFile
 from shadowserve.models.preprocessing.steps import Divide, Fill, Multiply, Step, Subtract
+from shadowserve.names import plain
 
 _NAME = ("colname", "column", "column name", "field", "field name", "feature", "feature name", "variable", "name")
 _SPELLINGS = {
@@ -19,6 +20,7 @@ _SPELLINGS = {
     "q3": ("q3", "75%", "p75"),
     "missing": ("missing count", "missing", "null count", "nulls", "n missing"),
 }
+_WORDS = {plain(name): statistic for statistic, names in _SPELLINGS.items() for name in names}
 # What is subtracted, and the two statistics whose difference divides.
 SCALES = {"minmax": ("min", "max", "min"), "standard": ("mean", "std", None), "robust": ("median", "q3", "q1")}
 FILLS = ("mean", "median", "min", "max", "zero")
@@ -26,13 +28,28 @@ FILLS = ("mean", "median", "min", "max", "zero")
 
 class Statistics:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        file = self._file = TableFile(path, [*_NAME, *(name for names in _SPELLINGS.values() for name in names)])
+        file = self._file = TableFile(path, [*_NAME, *_WORDS])
+        self._rows: dict[str, list[dict[str, object]]] = {}
+        if not _WORDS.keys() & map(plain, file.columns[1:]) and self._read_by_column(TableFile(path)):
+            return
         self._columns = {statistic: found for statistic, names in _SPELLINGS.items() if (found := file.find(*names))}
         key = file.find(*_NAME) or file.columns[0]
-        self._rows: dict[str, list[dict[str, object]]] = {}
         for batch in file.batches(numbers=[column for column in self._columns.values() if column != key]):
             for row in batch.to_pylist():
                 self._rows.setdefault(str(row[key] or "").strip(), []).append(row)
+
+    def _read_by_column(self, file: TableFile) -> bool:
+        """A column per field and a row per statistic, as pandas and Spark describe a table."""
+        key, *fields = file.columns
+        lines = {plain(str(line[key])): line for batch in file.batches(numbers=fields) for line in batch.to_pylist()}
+        self._columns = {_WORDS[word]: word for word in lines if word in _WORDS}
+        if len(self._columns) < 2:
+            return False
+        self._file, self._rows = (
+            file,
+            {field: [{word: line[field] for word, line in lines.items()}] for field in fields},
+        )
+        return True
 
     def _row(self, field: str) -> dict[str, object] | None:
         rows = self._rows.get(field) or [
@@ -48,7 +65,9 @@ class Statistics:
             raise DataError(
                 f'{name} has no row for "{field}", which the model needs. Its rows are: {listing(self._rows)}.'
             )
-        cell = row[self._columns.get(statistic) or self._file.require(statistic)]
+        if statistic not in self._columns:
+            raise DataError(f'{name} has no "{statistic}". Its statistics are: {listing(self._columns)}.')
+        cell = row[self._columns[statistic]]
         number = _number(cell)
         if not math.isfinite(number):
             raise DataError(
