@@ -5,6 +5,7 @@ import pickle
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import xgboost
 from hypothesis import given, settings
@@ -155,3 +156,15 @@ def test_several_targets_are_refused(tmp_path):
     xgboost.XGBRegressor(n_estimators=2).fit(np.eye(4), np.eye(4)[:, :2]).save_model(tmp_path / "model.json")
     with pytest.raises(shadowserve.ModelError, match="2 targets"):
         shadowserve.load(tmp_path / "model.json")
+
+
+@pytest.mark.parametrize("key", ["values", "utf8_bytes"])
+def test_category_names_are_read_under_each_versions_key(tmp_path, key):
+    rows = pd.DataFrame({"size": np.arange(60.0), "kind": pd.Categorical(["x", "yz"] * 30)})
+    fitted = xgboost.XGBClassifier(n_estimators=2, enable_categorical=True).fit(rows, [0, 1] * 30)
+    document = json.loads(fitted.get_booster().save_raw("json"))
+    encodings = [{"offsets": [], key: []}, {"offsets": [0, 1, 3], key: list(b"xyz")}]
+    document["learner"]["gradient_booster"]["model"]["cats"]["enc"] = encodings
+    (tmp_path / "model.json").write_text(json.dumps(document))
+    found = shadowserve.load(tmp_path / "model.json").predict(rows.astype({"kind": str})).probabilities
+    np.testing.assert_allclose(found, fitted.predict_proba(rows), atol=1e-6)

@@ -134,19 +134,20 @@ def _features(
     for name, kind, encoding in zip(names, kinds, encodings, strict=True):
         if not isinstance(name, str):
             raise ModelError(f"a feature is named {name!r}.")
-        if not len(encoding["values"]):
+        values = encoding["utf8_bytes" if "utf8_bytes" in encoding else "values"]  # the first is 3.5's name for text
+        if not len(values):
             features.append(Input(name, "boolean" if kind == "i" else "number"))
         elif "offsets" in encoding:
-            texts = _texts(encoding, version)
+            texts = _texts(values, encoding["offsets"], version)
             features.append(Input(name, "text" if texts else "number", categories=texts))
         else:
-            features.append(Input(name, "number", categories=tuple(map(float, encoding["values"]))))
+            features.append(Input(name, "number", categories=tuple(map(float, values))))
     return features
 
 
-def _texts(encoding: Mapping[str, Any], version: tuple[int, ...]) -> tuple[str, ...] | None:
+def _texts(values: Sequence[int], offsets: Sequence[int], version: tuple[int, ...]) -> tuple[str, ...] | None:
     """Before 3.4, XGBoost saved names that are not ASCII cut at the wrong places. Such a feature takes codes."""
-    content = np.asarray(encoding["values"], np.int64).astype(np.uint8).tobytes()
+    content = np.asarray(values, np.int64).astype(np.uint8).tobytes()
     if version < (3, 4) and not content.isascii():
         return None
-    return tuple(content[start:end].decode() for start, end in pairwise(map(int, encoding["offsets"])))
+    return tuple(content[start:end].decode() for start, end in pairwise(map(int, offsets)))
