@@ -157,6 +157,7 @@ def _call(definition: Element, arguments: Sequence[Field], scope: Scope) -> Fiel
         raise ModelError(f"its functions call each other in a circle: {' -> '.join([*calls, name])}.")
     if len(parameters) != len(arguments):
         raise ModelError(f'the function "{name}" takes {len(parameters)} arguments, not {len(arguments)}.')
+    scope.shared.spend(scope.shared.size(name))
     inner = Scope(scope.shared)
     for parameter, argument in zip(parameters, arguments, strict=True):
         inner.define(parameter["name"], partial(argument.cast, data_type(parameter, argument.type)))

@@ -21,11 +21,20 @@ class Shared:
     transformations: Sequence[Element]  # the derived fields that all models may use
     calls: list[str] = field(default_factory=list)  # the user-defined functions being expanded
     work: int = 0
+    sizes: dict[str, int] = field(default_factory=dict)
 
-    def spend(self) -> None:
+    def size(self, function: str) -> int:
+        """How many applications a user-defined function expands to. A circle is reported when it is expanded."""
+        if function not in self.sizes:
+            self.sizes[function] = 0
+            applied = [part.get("function") or "" for part in self.functions[function].walk() if part.tag == "Apply"]
+            self.sizes[function] = len(applied) + sum(self.size(name) for name in applied if name in self.functions)
+        return self.sizes[function]
+
+    def spend(self, foreseen: int = 0) -> None:
         """Functions that call each other twice over could otherwise expand without end."""
         self.work += 1
-        if self.work > MOST_VALUES:
+        if self.work + foreseen > MOST_VALUES:
             raise ModelError(f"its expressions expand to more than {MOST_VALUES:,} values, which is the limit.")
 
 
