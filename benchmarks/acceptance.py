@@ -53,7 +53,7 @@ def thresholds(runs=1000):
 
 def late_labels(count=200_000):
     """Over 60 days, a positive label comes within days and a negative one after 30. Through a real log."""
-    day, random = 86_400_000_000, np.random.default_rng(0)
+    day, random = times.DAY, np.random.default_rng(0)
     rows, labels = lending.applicants(count, seed=11)
     ages = random.uniform(0, 60, count)
     arrived = ages > np.where(labels == 1, random.exponential(4, count).clip(max=30), 30)

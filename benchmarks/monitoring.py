@@ -1,7 +1,6 @@
 """Monitoring: its false alarms, a pass over many endpoints, and the report's page on many rows."""
 
 import json
-import shutil
 import time
 
 import numpy as np
@@ -14,7 +13,7 @@ from shadowserve.project import Project
 from shadowserve.services.releases import Planner
 from shadowserve.store.tables import Store
 from tests.monitoring.replays import replay
-from tests.support import write_service
+from tests.support import chromium, write_service
 
 from . import evaluation, workloads
 from .measuring import SHADOWSERVE, choose, cost, heading, line, scratch
@@ -90,8 +89,7 @@ def page():
         with scratch() as folder, sync_playwright() as playwright:
             evaluation.write_tables(folder, rows)
             spent = evaluation.evaluate(folder, *evaluation.TABLE, "--html=report.html")
-            options = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-            tab = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=options).new_page()
+            tab = chromium(playwright).new_page()
             started = time.perf_counter()
             tab.goto((folder / "report.html").as_uri())
             seconds, size = time.perf_counter() - started, (folder / "report.html").stat().st_size

@@ -133,7 +133,7 @@ def trickle(days=30, each_day=72):
         lending.build(folder)
         write_service(folder, "loans", SERVICE % 0.5)
         rows, labels = lending.applicants(days * each_day)
-        day = 86_400_000_000
+        day = times.DAY
         with Log(folder, "loans") as log:
             store, scorer, start = Store(log.project.data), Scorer(log.project), times.now() - days * day
             for number, row in enumerate(lending.as_requests(rows)):

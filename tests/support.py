@@ -30,6 +30,11 @@ def need_program(name):
     need(shutil.which(name), f"{name} on the PATH")
 
 
+def chromium(playwright):
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+
+
 def reference(*parts):
     folder = os.environ.get("SHADOWSERVE_REFERENCE")
     if not folder:

@@ -6,13 +6,13 @@ import pytest
 from sklearn import metrics
 
 from shadowserve import times
+from shadowserve.times import DAY
 
 from .. import lending
 from ..lending import applicants, as_requests
 from ..store.logs import Log
 from ..support import exported, run, run_json, write_service
 
-DAY = 86_400_000_000
 SERVICE = """champion: {model: "logistic:1"}
 challengers: [{model: "piped:1"}, {model: "points:1", threshold: 620, sample: 0.5}]
 """

@@ -241,3 +241,13 @@ def test_many_distinct_scores_give_delongs_interval_however_they_are_spread(resh
     assert figures["roc_auc"]["value"] == pytest.approx(places[1][0].mean(), abs=1e-12)
     expected = metrics.average_precision_score(rows["y"], stats.rankdata(rows["new"]))
     assert figures["average_precision"]["value"] == pytest.approx(expected, abs=1e-12)
+
+
+def test_crossed_segments_keep_any_text():
+    texts = ["it's", "a\0b", None]
+    found = report(traffic(60) | {"zone": texts * 20, "kind": ["x"] * 60}, by=["zone+kind"])
+    assert {one["value"]: one["rows"] for one in found["segments"]} == {
+        "it's + x": 20,
+        "a\0b + x": 20,
+        "(missing) + x": 20,
+    }

@@ -1,18 +1,14 @@
-import shutil
-
 import pytest
 from playwright.sync_api import sync_playwright
 
-from ..support import need_program
-
-_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+from ..support import chromium, need_program
 
 
 @pytest.fixture(scope="module")
 def browser():
     need_program("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
+        yield chromium(playwright)
 
 
 @pytest.fixture

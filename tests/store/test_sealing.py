@@ -8,12 +8,11 @@ from shadowserve import times
 from shadowserve.store import journal, upkeep
 from shadowserve.store.sealer import seal, set_aside
 from shadowserve.store.tables import Store
+from shadowserve.times import DAY
 
 from ..lending import ROW
 from ..support import exported, run, write_service
 from .logs import Log
-
-DAY = 86_400_000_000
 
 
 def logged(folder, count=6):

@@ -90,7 +90,8 @@ def _certified(rows: Rows, model: Judged, settings: ReportSettings) -> dict[str,
 
 def _counts_at(batch: Batch, model: Judged, stops: Numbers, weights: Numbers | None) -> Any:
     (tallier := Tallier()).add(batch[model.column], batch["label"] == 1, weights)
-    return [tallier.finish().positive.at_or_above(stops), tallier.finish().negative.at_or_above(stops)]
+    tally = tallier.finish()
+    return [tally.positive.at_or_above(stops), tally.negative.at_or_above(stops)]
 
 
 def _slider(rows: Rows, model: Judged, sample: Numbers, sweep: Any, settings: ReportSettings) -> Slider:
@@ -169,6 +170,8 @@ def _timeline(rows: Rows, has_metrics: bool) -> Timeline | None:
     fitting = (name for name in periods if len(set(_period_numbers(starts, _PERIODS[name]))) <= _MOST_PERIODS)
     unit = _PERIODS[period := next(fitting, "year")]
     numbers, codes = np.unique(_period_numbers(starts, unit), return_inverse=True)
+    if len(numbers) < 2:
+        return None
     firsts = numbers.view(f"datetime64[{unit}]")
     firsts = firsts + _MONDAY if unit == "W" else firsts.astype("datetime64[m]") if unit == "h" else firsts
     names = [str(first).replace("T", " ") for first in firsts]

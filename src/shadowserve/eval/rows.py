@@ -151,6 +151,11 @@ class Extended:
         return ({**batch, **self.further(batch)} for batch in self.batches)
 
 
+def after_training(batches: Iterable[Batch], model: Judged) -> Iterable[Batch]:
+    until = model.trained_until
+    return batches if until is None else Filtered(batches, lambda batch: batch["time"] > until)
+
+
 def present(column: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray(column == column)
 

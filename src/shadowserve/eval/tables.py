@@ -20,7 +20,7 @@ from shadowserve.files.labels import read_ids
 from shadowserve.files.numbers import MISSING_WORDS, is_text
 from shadowserve.files.table import TableFile
 from shadowserve.names import as_text, class_key
-from shadowserve.store.sql import database, quoted
+from shadowserve.store.sql import database
 
 _MOST_CLASSES = 1000
 _USUAL_CLASSES = (("0", "1"), ("false", "true"), ("no", "yes"))
@@ -156,10 +156,11 @@ class _Reader:
         """A plain field stays as its codes, which are cheaper than text to carry through the join."""
 
         def column(field: str, cut: str | None) -> str:
+            key = self.fields[field, cut]
             if cut is not None:
-                return self.fields[field, cut]
-            texts = ", ".join("NULL" if text is None else quoted(text) for text in self._texts(field))
-            return f"[{texts}][{self.fields[field, cut]} + 1]"
+                return key
+            connection.execute(f"SET VARIABLE {key} = ?::TEXT[]", [self._texts(field)])
+            return f"getvariable('{key}')[{key} + 1]"
 
         parts = self.parts[segment]
         return self.fields[parts[0]] if self._is_plain(segment) else segments.segment_sql(connection, parts, column)

@@ -12,7 +12,18 @@ from shadowserve.errors import DataError
 from shadowserve.eval import certificates, decisions
 from shadowserve.eval.evaluation import labelled_tally
 from shadowserve.eval.results import ThresholdResult
-from shadowserve.eval.rows import Batch, Filtered, Judged, Numbers, Rows, present, run_starts, select, weights_of
+from shadowserve.eval.rows import (
+    Batch,
+    Filtered,
+    Judged,
+    Numbers,
+    Rows,
+    after_training,
+    present,
+    run_starts,
+    select,
+    weights_of,
+)
 from shadowserve.eval.tallies import ScoreTally, Tallier
 
 _FLAT = 0.01
@@ -115,7 +126,7 @@ class Basis:
     def __init__(self, rows: Rows, model: Judged, needs_label: bool) -> None:
         self._rows, self._model, self.needs_label = rows, model, needs_label
         self._usable = Filtered(rows.batches, lambda batch: _is_usable(batch, model, needs_label))
-        self._later = _later(self._usable, model)
+        self._later = after_training(self._usable, model)
 
     @cached_property
     def sizes(self) -> tuple[int, int]:
@@ -134,11 +145,6 @@ class Basis:
     @cached_property
     def bias(self) -> str | None:
         return _bias(self._rows, self._model) if self.needs_label else None
-
-
-def _later(batches: Iterable[Batch], model: Judged) -> Iterable[Batch]:
-    until = model.trained_until
-    return batches if until is None else Filtered(batches, lambda batch: batch["time"] > until)
 
 
 def _guarantee(
@@ -233,7 +239,7 @@ def _optimum(
     naive = float(cuts[losses.argmin()])
     flat = model.sign * cuts[losses <= losses.min() + _FLAT * abs(losses.min())]
     result.flat_region = float(flat.min()), float(flat.max())
-    later = _later(usable, model)
+    later = after_training(usable, model)
     times = np.concatenate([batch["time"] for batch in later])
     result.rows_before_training = result.rows - len(times)
     result.at_naive = _outcome(usable, rows, model, objective, naive)

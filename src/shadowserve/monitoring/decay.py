@@ -9,7 +9,7 @@ from shadowserve.config import Evaluation, MetricRule
 from shadowserve.eval import evaluation, intervals
 from shadowserve.eval.engine import Engine
 from shadowserve.eval.results import Figure, Findings
-from shadowserve.eval.rows import Batch, Extended, Filtered, Grouping, Rows, present
+from shadowserve.eval.rows import Batch, Extended, Filtered, Grouping, Rows, after_training, present
 from shadowserve.eval.tasks import TASKS
 from shadowserve.monitoring.findings import CALM, LEVEL, Finding, state_of
 
@@ -39,12 +39,11 @@ class Decay:
     def __init__(self, rows: Rows, settings: Evaluation, baselines: Mapping[str, float | None]) -> None:
         self._rows, self._settings, self._baselines = rows, settings, baselines
         self._model, self._task = rows.models[0], TASKS[rows.task](rows.classes)
-        column, until = self._model.column, self._model.trained_until or 0
-        self._batches = Filtered(rows.batches, lambda batch: present(batch["label"]) & present(batch[column]))
+        column = self._model.column
+        labelled = Filtered(rows.batches, lambda batch: present(batch["label"]) & present(batch[column]))
         # Rows that the model was trained on would flatter its past.
-        later = Filtered(self._batches, lambda batch: batch["time"] > until)
-        if any(len(batch["label"]) for batch in later):
-            self._batches = later
+        later = after_training(labelled, self._model)
+        self._batches = later if any(len(batch["label"]) for batch in later) else labelled
         self._start, total = start_of_latest(self._batches, settings.monitor.window)
         if total < 2 * settings.monitor.window:
             self._start, _ = start_of_latest(self._batches, max(total // 2, min(total, _FEWEST_ROWS), 1))

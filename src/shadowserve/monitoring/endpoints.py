@@ -37,7 +37,6 @@ class Checked:
 
     findings: list[Finding] = field(default_factory=list)
     unchecked: dict[str, str] = field(default_factory=dict)
-    undecided: set[str] = field(default_factory=set)  # rules that have had nothing new to judge
     counted: RowCounts | None = None  # where the next look at refused rows starts
     problem: str | None = None  # why nothing could be checked
 
@@ -89,17 +88,14 @@ class _Checker:
                 checked.findings += flow.check_volume(connection, rules, self._now)
                 checked.findings += flow.check_challengers(connection, rows.models[1:], self._shadows, plan.settings)
                 checked.findings.append(flow.check_labels(connection, rules, self._now))
-            refusals, checked.counted = flow.check_refusals(
+            refusal, checked.counted = flow.check_refusals(
                 self._traffic.get(name), self._alerts.counted.get(name), rules
             )
-            checked.findings += refusals
-            if not refusals:
-                checked.undecided.add("refused")
+            checked.findings.append(refusal)
         except (ShadowserveError, duckdb.Error, OSError, msgspec.DecodeError) as error:
             return Checked(problem=str(error))
         checked.findings = [one for one in checked.findings if one.rule not in rules.skip]
         checked.unchecked = {rule: why for rule, why in checked.unchecked.items() if rule not in rules.skip}
-        checked.undecided -= set(rules.skip)
         return checked
 
     def _metrics(self, name: str, plan: _Plan, rows: Rows, unchecked: dict[str, str]) -> Iterator[Finding]:

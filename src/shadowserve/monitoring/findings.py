@@ -18,7 +18,7 @@ class Finding:
     rule: str
     subject: str
     state: State
-    message: str
+    message: str  # empty if there is nothing new to say
     baseline: float | None = None
 
 

@@ -48,18 +48,19 @@ def check_volume(connection: duckdb.DuckDBPyConnection, settings: Monitoring, no
 
 def check_refusals(
     now: RowCounts | None, before: RowCounts | None, settings: Monitoring
-) -> tuple[list[Finding], RowCounts | None]:
+) -> tuple[Finding, RowCounts | None]:
     """Refused rows are not logged, so the gateway's counts are compared with those of the last look."""
+    nothing_new = Finding("refused", "rows", "unsure", "")
     if now is None:
-        return [], None
+        return nothing_new, None
     if before is None or before.gateway != now.gateway or before.answered > now.answered:
         before = RowCounts(now.gateway, 0, 0)
     refused = now.refused - before.refused
     if (rows := refused + now.answered - before.answered) < _FEWEST_ROWS:
-        return [], before
+        return nothing_new, before
     is_bad = refused > 0 and intervals.clopper_pearson(refused, rows)[0] > settings.refused
     text = f"{refused:,} of the last {rows:,} rows were refused, or got no result"
-    return [Finding("refused", "rows", state_of(is_bad, refused <= CALM * settings.refused * rows), text)], now
+    return Finding("refused", "rows", state_of(is_bad, refused <= CALM * settings.refused * rows), text), now
 
 
 def check_challengers(

@@ -34,12 +34,12 @@ def _changes(name: str, before: Sequence[Alert], checked: Checked, now: datetime
     for alert in before:
         finding = findings.pop((alert.rule, alert.subject), None)
         if finding is None:
-            is_unknown = checked.problem is not None or alert.rule in (*checked.unchecked, *checked.undecided)
+            is_unknown = checked.problem is not None or alert.rule in checked.unchecked
             message = "it can be checked again" if alert.rule == "monitor" else f"{alert.subject} is no longer watched"
             yield ("open", alert) if is_unknown else ("resolved", msgspec.structs.replace(alert, message=message))
         else:
             change = "resolved" if finding.state == "good" else "open"
-            yield change, msgspec.structs.replace(alert, message=finding.message)
+            yield change, msgspec.structs.replace(alert, message=finding.message or alert.message)
     for finding in findings.values():
         if finding.state == "bad":
             yield "firing", Alert(name, finding.rule, finding.subject, finding.message, now, finding.baseline)

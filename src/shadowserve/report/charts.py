@@ -7,7 +7,7 @@ import msgspec
 
 from shadowserve.eval.exhibits import Exhibits, Timeline
 from shadowserve.eval.results import Figure, Report
-from shadowserve.report.wording import metric_title
+from shadowserve.report.wording import metric_title, sentence
 
 _MOST_POINTS = 250
 _MOST_CLASSES = 30
@@ -105,13 +105,11 @@ def _metric_over_time(timeline: Timeline, models: Sequence[str], metric: str) ->
     if any(value is not None for one in series for value in one.y):
         title = metric_title(metric)
         caption = f"With 95% intervals, for each {timeline.period} that has {_FEWEST_ROWS} labelled rows or more."
-        yield Chart(
-            title[0].upper() + title[1:], caption, timeline.period, title, series, "points", list(timeline.rows)
-        )
+        yield Chart(sentence(title), caption, timeline.period, title, series, "points", list(timeline.rows))
 
 
 def over_time(report: Report, exhibits: Exhibits) -> Iterator[Chart]:
-    if (timeline := exhibits.timeline) is None or len(timeline.rows) < 2:
+    if (timeline := exhibits.timeline) is None:
         return
     for metric in dict.fromkeys([report.metric, *(("precision", "recall") if report.task == "binary" else ())]):
         yield from _metric_over_time(timeline, list(report.overall.models), metric)

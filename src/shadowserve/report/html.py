@@ -11,6 +11,7 @@ from shadowserve.eval.job import Evaluated
 from shadowserve.eval.results import Figure, Findings, ModelResult, Report
 from shadowserve.eval.tasks import TASKS
 from shadowserve.report import charts, pages, wording
+from shadowserve.report.operations import importance_shares
 from shadowserve.report.terminal import number
 
 _MOST_SEGMENT_CELLS = 2500
@@ -120,13 +121,6 @@ class _View:
         )
 
 
-def _leading(importance: Mapping[str, float]) -> list[tuple[str, float]]:
-    total = sum(importance.values()) or 1.0
-    return [(name, weight / total) for name, weight in sorted(importance.items(), key=lambda item: -item[1])][
-        :_MOST_FEATURES
-    ]
-
-
 def report_page(evaluated: Evaluated, navigation: Mapping[str, Any] | None = None) -> str:
     """The evaluation must have its exhibits. The dashboard adds `navigation`."""
     report, exhibits, importance, since = evaluated.report, evaluated.exhibits, evaluated.importance, evaluated.since
@@ -155,7 +149,11 @@ def report_page(evaluated: Evaluated, navigation: Mapping[str, Any] | None = Non
         costs=exhibits.settings.costs,
         has_target=bool(exhibits.settings.certify),
         is_endpoint=importance is not None,
-        importance={name: _leading(weights) for name, weights in (importance or {}).items() if weights},
+        importance={
+            name: list(importance_shares(weights).items())[:_MOST_FEATURES]
+            for name, weights in (importance or {}).items()
+            if weights
+        },
         since=None if since is None else times.to_datetime(since),
         made=times.to_datetime(times.now()),
         navigation=navigation,

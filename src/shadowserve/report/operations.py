@@ -1,7 +1,7 @@
 """Bundles, status and history in the terminal."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -20,8 +20,14 @@ _MOST_STEPS = 40
 _MOST_IMPORTANT = 15
 
 
+def importance_shares(importance: Mapping[str, float]) -> dict[str, float]:
+    """From the largest."""
+    total = sum(importance.values()) or 1.0
+    return {name: weight / total for name, weight in sorted(importance.items(), key=lambda item: -item[1])}
+
+
 def model_document(model: "Model") -> dict[str, Any]:
-    manifest, total = model.manifest, sum(model.importance.values()) or 1.0
+    manifest = model.manifest
     return {
         "model": model.name,
         "engine": model.engine,
@@ -38,9 +44,7 @@ def model_document(model: "Model") -> dict[str, Any]:
             for one in model.inputs
         ],
         "preprocessing": msgspec.to_builtins(model.recipe.preprocessing.steps),
-        "importance": {
-            name: weight / total for name, weight in sorted(model.importance.items(), key=lambda item: -item[1])
-        },
+        "importance": importance_shares(model.importance),
     }
 
 

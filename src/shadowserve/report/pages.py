@@ -12,15 +12,11 @@ import msgspec
 from markupsafe import Markup
 
 from shadowserve.report.terminal import number, safe
-from shadowserve.report.wording import metric_title, segment_value
+from shadowserve.report.wording import metric_title, segment_value, sentence
 
 
 def _printable(value: object) -> object:
     return safe(value) if type(value) is str else value
-
-
-def _capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def _data(document: object) -> Markup:
@@ -42,7 +38,7 @@ def _environment() -> jinja2.Environment:
         "number": number,
         "metric": metric_title,
         "segment": segment_value,
-        "sentence": _capitalised,
+        "sentence": sentence,
         "data": _data,
     }
     return environment

@@ -55,3 +55,7 @@ def remarks(report: Report, name: str) -> list[str]:
 def metric_title(name: str) -> str:
     known = {"roc_auc": "ROC AUC", "ks": "KS", "mae": "MAE", "rmse": "RMSE", "r2": "R²", "brier": "Brier score"}
     return known.get(name, name.replace("_", " ").replace("f1", "F1"))
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -8,8 +8,6 @@ import duckdb
 from shadowserve.store.sql import database, moment, quoted
 from shadowserve.store.tables import Store, Table
 
-LATEST_LABELS = "CREATE TEMP VIEW labels AS FROM imports QUALIFY received = max(received) OVER (PARTITION BY id)"
-
 
 def relation(connection: duckdb.DuckDBPyConnection, table: Table, predicate: str) -> str:
     """SQL for the files that may hold some rows."""
@@ -42,5 +40,5 @@ def endpoint_views(store: Store, endpoint: str, since: int | None = None) -> Ite
             endpoint,
             "true" if since is None else f"time >= {moment(since)}",
         )
-        connection.execute(LATEST_LABELS)
+        connection.execute("CREATE VIEW labels AS FROM imports QUALIFY received = max(received) OVER (PARTITION BY id)")
         yield connection

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import duckdb
 
-from shadowserve.store.queries import LATEST_LABELS, relation
+from shadowserve.store.queries import relation
 from shadowserve.store.sql import among, database, moment, quoted
 from shadowserve.store.tables import Store
 
@@ -68,7 +68,7 @@ class Survey:
 
     @contextmanager
     def views(self, endpoint: str) -> Iterator[duckdb.DuckDBPyConnection]:
-        """As `endpoint_views`, and `requests`, which has the last ones' features. Each thread takes its own."""
+        """`predictions`, `scores`, `imports`, and the last `requests` with their features. One for each thread."""
         kind, source = ("TABLE", "some") if endpoint in self._copied else ("VIEW", "all")
         own, recent = f"endpoint = {quoted(endpoint)}", f"received >= {moment(self._scopes[endpoint].since)}"
         with self._connection.cursor() as connection:
@@ -77,8 +77,7 @@ class Survey:
                     CREATE TEMP {kind} predictions AS FROM {source}_predictions WHERE {own} AND {recent};
                     CREATE TEMP {kind} scores AS FROM {source}_scores WHERE {own} AND {recent};
                     CREATE TEMP {kind} imports AS FROM {source}_imports WHERE {own};
-                    CREATE TEMP VIEW requests AS FROM latest WHERE {own} AND {recent};
-                    {LATEST_LABELS}"""
+                    CREATE TEMP VIEW requests AS FROM latest WHERE {own} AND {recent}"""
             )
             yield connection
 

@@ -111,8 +111,7 @@ class _Ensemble:
         counted = needs_silent and silent.any()
         amounts[silent] = 0 if counted else math.nan
         amounts = np.column_stack([amounts, silent]) if counted else amounts
-        with np.errstate(all="ignore"):
-            weighted = amounts.astype(kind) * np.repeat(weights, branches.leaf_counts)[:, None].astype(kind)
+        weighted = amounts.astype(kind) * np.repeat(weights, branches.leaf_counts)[:, None].astype(kind)
         sums = branches.sums(context, weighted.astype(np.float64))
         lost = sums[-1] if counted else self.graph.constant(0)
         return _Totals(dict(zip(keys, sums, strict=False)), float(weights.sum()) - lost, lost)

@@ -53,9 +53,8 @@ class Booster:
             raise ModelError(f"it must have 1 to {_MOST_FEATURES:,} features and at most {_MOST_CLASSES:,} classes.")
         if (groups > 1) != self._objective.multiclass:
             raise ModelError(f'it has {groups} outputs, which does not fit the objective "{objective}".')
-        with np.errstate(all="ignore"):
-            base = np.array(parameters["base_score"].strip("[]").split(","), np.float32)
-            self._bases = np.broadcast_to(self._objective.to_margin(base), groups)
+        base = np.array(parameters["base_score"].strip("[]").split(","), np.float32)
+        self._bases = np.broadcast_to(self._objective.to_margin(base), groups)
 
         booster = learner["gradient_booster"]
         if booster["name"] not in ("gbtree", "dart", "gblinear"):

@@ -46,8 +46,7 @@ def read_trees(
         if not len(own) or ((own[~leaves] < 0) | (own[~leaves] >= len(own))).any():
             raise ModelError("a tree names a node that does not exist.")
         children.append(np.where(leaves[:, None], LEAF, own + roots[-1]))
-        with np.errstate(all="ignore"):
-            values.append(_leaf_values(tree, leaves) * np.float32(weight))
+        values.append(_leaf_values(tree, leaves) * np.float32(weight))
         kinds = np.asarray(tree.get("split_type", np.zeros(len(own))), bool)
         gains = tree.get("loss_changes", np.zeros(len(own)))
         tests.append(np.array([tree["split_indices"], kinds, tree["split_conditions"], gains, leaves], np.float64))
@@ -71,8 +70,7 @@ def read_trees(
     column = np.zeros(len(inner), np.int64)
     column[inner] = positions
     # XGBoost goes left when x < t, in float32. That is x <= the float64 just below t.
-    with np.errstate(all="ignore"):
-        threshold = np.nextafter(condition.astype(np.float32).astype(np.float64), -np.inf)
+    threshold = np.nextafter(condition.astype(np.float32).astype(np.float64), -np.inf)
     forest = Forest(
         roots=np.array(roots[:-1]),
         outputs=np.asarray(groups, np.int64).reshape(len(trees)),
