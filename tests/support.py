@@ -30,6 +30,12 @@ def need_program(name):
     need(shutil.which(name), f"{name} on the PATH")
 
 
+def has_gpu():
+    return (
+        bool(shutil.which("nvidia-smi")) and b"GPU" in subprocess.run(["nvidia-smi", "-L"], capture_output=True).stdout
+    )
+
+
 def chromium(playwright):
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)

@@ -4,7 +4,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from shadowserve.errors import BundleError, DataError, ModelError, ProjectError, ShadowserveError
+from shadowserve.errors import BundleError, DataError, DeviceError, ModelError, ProjectError, ShadowserveError
 
 if TYPE_CHECKING:
     from shadowserve.models.bundle import load
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BundleError",
     "DataError",
+    "DeviceError",
     "Model",
     "ModelError",
     "ProjectError",

@@ -12,6 +12,7 @@ from ruamel.yaml.error import YAMLError
 
 from shadowserve.errors import ProjectError
 from shadowserve.names import NAME, as_text, class_key
+from shadowserve.placement import BATCH_ROWS, DEVICE, Placement
 from shadowserve.times import parse_age
 
 Settings = TypeVar("Settings", bound=BaseModel)
@@ -20,6 +21,12 @@ Settings = TypeVar("Settings", bound=BaseModel)
 def _model_name(text: str) -> str:
     if not re.fullmatch(rf"{NAME}:[1-9]\d{{0,8}}", text):
         raise ValueError(f'a model is written name:version, such as "boosted:1", not "{text}"')
+    return text
+
+
+def _device(text: str) -> str:
+    if not re.fullmatch(DEVICE, text):
+        raise ValueError(f'a device is auto, cpu, cuda or cuda:N, not "{text}"')
     return text
 
 
@@ -46,6 +53,13 @@ class _Strict(BaseModel):
 class Champion(_Strict):
     model: ModelName
     threshold: Number | None = None
+    device: Annotated[str, AfterValidator(_device)] = "auto"
+    batch_rows: Annotated[int, Field(ge=1, le=10_000)] = BATCH_ROWS
+    gpu_megabytes: Annotated[int, Field(ge=1)] | None = None
+
+    @property
+    def placement(self) -> Placement:
+        return Placement(self.device, self.batch_rows, self.gpu_megabytes)
 
 
 class Challenger(Champion):
@@ -76,6 +90,11 @@ class Service(_Strict):
     redact: tuple[Text, ...] = ()
     keep_days: Annotated[Number, Field(gt=0, le=36_500)] | None = None
     logging: Literal["required", "best-effort"] = "required"
+
+    def placements(self) -> dict[str, Placement]:
+        """Those that are not the default. For a model that is listed twice, the split's holds."""
+        placements = {role.model: role.placement for role in (*self.challengers, *self.split, self.champion)}
+        return {model: placement for model, placement in placements.items() if placement != Placement()}
 
     @pydantic.model_validator(mode="after")
     def _each_once(self) -> Self:

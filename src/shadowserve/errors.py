@@ -15,6 +15,10 @@ class UnsupportedError(ModelError):
     """A model file may well be sound, but uses something that the core does not cover."""
 
 
+class DeviceError(ModelError):
+    """The device that a model is to run on cannot be had, or has failed."""
+
+
 class BundleError(ShadowserveError):
     """A bundle cannot be made, or is not what it was when it was packed."""
 

@@ -61,7 +61,7 @@ def _importance(project: Project, models: Iterable[str]) -> dict[str, dict[str, 
     found = {}
     for name in models:
         with suppress(ShadowserveError):  # its logged scores can be judged without it
-            found[name] = load(project.bundle(name)).importance
+            found[name] = load(project.bundle(name), device="cpu").importance
     return found
 
 
@@ -100,7 +100,13 @@ def training_set(project: Project, endpoint: str) -> "Training":
 
 
 def promote(
-    project: Project, endpoint: str, model: str, threshold: float | None, reason: str | None, force: bool
+    project: Project,
+    endpoint: str,
+    model: str,
+    threshold: float | None,
+    reason: str | None,
+    force: bool,
+    device: str | None,
 ) -> "Change":
     """The verdict is that of the model as it would serve: at the given threshold, if there is one."""
     from shadowserve.services import fit, promotion
@@ -133,4 +139,4 @@ def promote(
         raise ProjectError(
             f"{model} has not been judged at any threshold. Give one with --threshold, or backfill it first."
         )
-    return promotion.promote(project, endpoint, Role(model, threshold), reason, force)
+    return promotion.promote(project, endpoint, Role(model, threshold), reason, force, device)

@@ -17,13 +17,14 @@ app = typer.Typer()
 
 ModelArgument = Annotated[str, Argument(help="name:version, a bundle's folder, or a bare model file.")]
 InputsOption = Annotated[str | None, Option(metavar="A,B,C", help="The columns, in order, if the file names none.")]
+DeviceOption = Annotated[str, Option(help="Where an ONNX model runs: auto, cpu, cuda or cuda:N.")]
 
 
-def _load(model: str, project: Path | None, inputs: str | None) -> "Model":
+def _load(model: str, project: Path | None, inputs: str | None, device: str) -> "Model":
     from shadowserve.models.bundle import load
 
     is_path = Path(model).exists() or "/" in model or (":" not in model and "." in model)
-    return load(model if is_path else open_project(project).bundle(model), names(inputs))
+    return load(model if is_path else open_project(project).bundle(model), names(inputs), device)
 
 
 @app.command()
@@ -40,7 +41,10 @@ def pack(
     fill: Annotated[str | None, Option(help="With --stats: mean, median, min, max, zero or a number.")] = None,
     scale: Annotated[Literal["minmax", "standard", "robust"] | None, Option(help="With --stats.")] = None,
     only: Annotated[str | None, Option(metavar="A,B", help="Fill and scale only these inputs.")] = None,
-    preprocess: Annotated[Path | None, Option(help="A YAML file with the steps in full.")] = None,
+    preprocess: Annotated[
+        Path | None,
+        Option(help="A YAML file of steps; or a tokenizer.json, a preprocessor_config.json or their folder."),
+    ] = None,
     inputs: InputsOption = None,
     optional: Annotated[list[str] | None, Option(metavar="A,B", help="Inputs that may be missing.")] = None,
     classes: Annotated[str | None, Option(metavar="A,B", help="Names for the model's classes, in its order.")] = None,
@@ -50,6 +54,14 @@ def pack(
     logits: Annotated[
         bool, Option("--logits", help="The model gives log odds, to be turned into probabilities.")
     ] = False,
+    embedding: Annotated[str | None, Option(metavar="OUTPUT", help="ONNX: an output to log with each row.")] = None,
+    max_tokens: Annotated[
+        int | None, Option(help="Where training cut texts off, if not at the tokenizer's limit.")
+    ] = None,
+    precision: Annotated[
+        Literal["fp32", "tf32", "fp16"], Option(help="ONNX: allow coarser, quicker arithmetic.")
+    ] = "fp32",
+    device: DeviceOption = "auto",
     trained_until: Annotated[str | None, Option(help="The end of the training data; by default, now.")] = None,
     project: ProjectOption = None,
     as_json: JsonOption = False,
@@ -74,6 +86,10 @@ def pack(
         classes=names(classes),
         score_direction=score_direction,
         logits=logits,
+        embedding=embedding,
+        max_tokens=max_tokens,
+        precision=precision,
+        device=device,
         tolerance=tolerance,
         trained_until=trained_until,
         project=open_project(project).root,
@@ -85,12 +101,16 @@ def pack(
 
 @app.command()
 def inspect(
-    model: ModelArgument, inputs: InputsOption = None, project: ProjectOption = None, as_json: JsonOption = False
+    model: ModelArgument,
+    inputs: InputsOption = None,
+    device: DeviceOption = "auto",
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
 ) -> None:
-    """Show a model's inputs, classes, preprocessing, engine and feature importance."""
+    """Show a model's inputs, classes, preprocessing, engine, device and feature importance."""
     from shadowserve.report import operations
 
-    loaded = _load(model, project, inputs)
+    loaded = _load(model, project, inputs, device)
     if as_json:
         print_json(operations.model_document(loaded))
     else:
@@ -105,6 +125,7 @@ def predict(
         Path | None, Option("--output", "-o", help="A .csv or .parquet file; without it, CSV is printed.")
     ] = None,
     inputs: InputsOption = None,
+    device: DeviceOption = "auto",
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -113,13 +134,16 @@ def predict(
 
     if as_json and output is None:
         raise DataError("With --json, name a file for the scores with --output.")
-    loaded = _load(model, project, inputs)
+    loaded = _load(model, project, inputs, device)
+    if loaded.is_heavy and not as_json:
+        print(f"Device: {loaded.site.device}, {loaded.site.reason}.", file=sys.stderr)
     with progress("Scoring") as advance:
         scored = predict_file(loaded, rows, output, advance)
     if as_json:
         print_json(
             {
                 "model": loaded.name,
+                "device": loaded.site.device,
                 "rows": scored.rows,
                 "failed": scored.failed,
                 "unseen": scored.unseen,

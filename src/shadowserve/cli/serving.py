@@ -106,6 +106,9 @@ def promote(
     force: Annotated[
         bool, Option("--force", help="Even if it is unverified, rejected, or fails on recent requests.")
     ] = False,
+    device: Annotated[
+        str | None, Option(help="Check it on this device, if not on the one that it will serve on.")
+    ] = None,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -113,7 +116,7 @@ def promote(
     from shadowserve.workflows import promote as run
 
     with progress("Checking the model"):
-        change = run(open_project(project), endpoint, model, threshold, reason, force)
+        change = run(open_project(project), endpoint, model, threshold, reason, force, device)
     _announce(endpoint, change, as_json)
 
 

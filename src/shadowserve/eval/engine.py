@@ -20,6 +20,7 @@ from shadowserve.eval.tasks.base import Metric, Summary, Tally, Task
 EXACT_SCORES = 25_000_000  # over all models; beyond this, each keeps BINNED_SCORES distinct scores
 BINNED_SCORES = 1_000_000
 _PIECE_ROWS = 32_768
+_FEW_ENTITIES, _ROUNDING = 30, 1e-24
 
 
 @dataclass
@@ -43,9 +44,11 @@ class _View:
         return batch
 
     def standard_error(self, model: Judged, metric: str, is_difference: bool) -> float | None:
-        if self.entities < 2:
+        squares = self.squares[model.name, metric, is_difference]
+        # Where each class is one entity, the influences on a figure per class cancel, and show nothing.
+        if self.entities < 2 or (self.entities < min(self.rows, _FEW_ENTITIES) and squares < _ROUNDING):
             return None
-        return math.sqrt(self.squares[model.name, metric, is_difference] * self.entities / (self.entities - 1))
+        return math.sqrt(squares * self.entities / (self.entities - 1))
 
 
 class Engine:
@@ -213,7 +216,7 @@ def _pieces(batch: Batch) -> Iterator[Batch]:
 
 def _normal(value: float, error: float | None, metric: Metric) -> Figure:
     if error is None:
-        return Figure(value, None, None, reason="an interval needs two or more entities")
+        return Figure(value, None, None, reason="there are too few entities for an interval")
     return Figure(
         value, max(value - intervals.Z * error, metric.low), min(value + intervals.Z * error, metric.high), error
     )
@@ -221,6 +224,6 @@ def _normal(value: float, error: float | None, metric: Metric) -> Figure:
 
 def difference(value: float, error: float | None) -> Figure:
     if error is None:
-        return Figure(value, None, None, p=None, reason="an interval needs two or more entities")
+        return Figure(value, None, None, p=None, reason="there are too few entities for an interval")
     p = 2 * intervals.normal_tail(abs(value) / error) if error else float(value == 0)
     return Figure(value, value - intervals.Z * error, value + intervals.Z * error, error, p)

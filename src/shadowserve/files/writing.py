@@ -42,12 +42,18 @@ def _write_parquet(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.Recor
 
 def _write_csv(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> int:
     names, rows = _inert(pa.array(schema.names)).to_pylist(), 0
-    pyarrow.csv.write_csv(schema.empty_table().rename_columns(names), file)
+    pyarrow.csv.write_csv(pa.table([pa.nulls(0)] * len(names), names), file)
     for batch in batches:
-        columns = [_inert(column) if is_text(column) else column for column in batch.columns]
+        columns = list(map(_cells, batch.columns))
         pyarrow.csv.write_csv(pa.record_batch(columns, names), file, pyarrow.csv.WriteOptions(include_header=False))
         rows += batch.num_rows
     return rows
+
+
+def _cells(column: pa.Array) -> pa.Array:
+    if pa.types.is_list(column.type):
+        return pc.binary_join_element_wise("[", pc.binary_join(column.cast(pa.list_(pa.string())), ","), "]", "")
+    return _inert(column) if is_text(column) else column
 
 
 def _inert(texts: pa.Array) -> pa.Array:

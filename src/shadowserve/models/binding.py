@@ -49,7 +49,8 @@ class Binder:
         self._pack = struct.Struct(f"{len(inputs)}d").pack
         self._texts = [index for index, spec in enumerate(inputs) if spec.type == "text"]
         self._booleans = [index for index, spec in enumerate(inputs) if spec.type == "boolean"]
-        self.all_numbers = not self._texts and not self._booleans
+        self.held = [index for index, spec in enumerate(inputs) if spec.type in ("tensor", "image")]
+        self.all_numbers = all(spec.type == "number" for spec in inputs)
         self.required = np.array([not spec.optional for spec in inputs])
         self._plans: dict[tuple[str, ...], Plan] = {}
 
@@ -109,6 +110,8 @@ class Binder:
             values[index] = words[text] if type(text) is str and text != MISSING_TEXT else None
         for index in self._booleans:
             values[index] = float(sent[index]) if type(sent[index]) is bool else None
+        for index in self.held:
+            values[index] = None
         return values
 
     def _checked(self, sent: Sequence[Any], plan: Plan, words: Words) -> list[float]:

@@ -13,24 +13,34 @@ from shadowserve import disk
 from shadowserve.errors import BundleError, ModelError
 from shadowserve.models import golden
 from shadowserve.models.formats import read_bytes, read_model
-from shadowserve.models.front_end import ModelFile
-from shadowserve.models.manifest import GOLDEN, MANIFEST, Manifest, Recipe, read_manifest, sha256
+from shadowserve.models.front_end import ModelFile, Setup
+from shadowserve.models.manifest import GOLDEN, MANIFEST, TOKENIZER, Manifest, Recipe, read_manifest, sha256
+from shadowserve.models.media import NetworkSteps
 from shadowserve.models.model import Model
 from shadowserve.models.preprocessing.build import needed_inputs
 from shadowserve.models.preprocessing.steps import Preprocessing
+from shadowserve.models.vectors import spread
+from shadowserve.placement import Placement
 
 
-def load(path: str | os.PathLike[str], inputs: Sequence[str] | None = None) -> Model:
+def load(path: str | os.PathLike[str], inputs: Sequence[str] | None = None, device: str = "auto") -> Model:
     """Open a bundle's folder, or a bare model file.
 
     `inputs` names, in order, the columns of a bare file that does not name them itself.
+    `device` is auto, cpu, cuda or cuda:N.
     """
-    path = Path(path)
+    return load_placed(Path(path), Placement(device), inputs)
+
+
+def load_placed(path: Path, placement: Placement, inputs: Sequence[str] | None = None) -> Model:
     if not path.exists():
         raise BundleError(f"There is no bundle or model file at {path}.")
     if path.is_dir() and inputs is not None:
         raise BundleError("--inputs is for a bare model file. A bundle already names its inputs.")
-    model = _load_bundle(path) if path.is_dir() else _load_bare(path, inputs)
+    if path.is_dir():
+        model = _load_bundle(path, placement)
+    else:
+        model = bare_model(read_model(read_bytes(path), path.name, Setup(placement=placement)), path.name, inputs)
     model.path = path
     return model
 
@@ -45,8 +55,10 @@ def compile_model(file: ModelFile, recipe: Recipe, name: str, bare: bool = False
 
 def bare_model(file: ModelFile, name: str, inputs: Sequence[str] | None = None) -> Model:
     """A model that leaves missing values to its format's rules, checked against the file's own rows."""
-    preprocessing = Preprocessing(features=None if inputs is None else tuple(inputs))
-    specs = [msgspec.structs.replace(spec, optional=True) for spec in needed_inputs(preprocessing, file.features)]
+    fields = spread(file, inputs)
+    preprocessing = Preprocessing(features=fields.names)
+    needed = fields.gathered(needed_inputs(preprocessing, file.features))
+    specs = [msgspec.structs.replace(spec, optional=True) for spec in needed]
     model = compile_model(file, Recipe(tuple(specs), preprocessing), name, bare=True)
     if (own := file.verification()) is not None:
         names = dict(zip((feature.name for feature in file.features), inputs or own.rows[0], strict=True))
@@ -56,11 +68,14 @@ def bare_model(file: ModelFile, name: str, inputs: Sequence[str] | None = None) 
     return model
 
 
-def _load_bare(path: Path, inputs: Sequence[str] | None) -> Model:
-    return bare_model(read_model(read_bytes(path), path.name), path.name, inputs)
+def _beside(folder: Path, file: str, digest: str, what: str) -> bytes:
+    content = (folder / file).read_bytes() if (folder / file).is_file() else b""
+    if sha256(content) != digest:
+        raise BundleError(f"{what} changed or removed after packing. Restore {folder / file}.")
+    return content
 
 
-def _load_bundle(folder: Path) -> Model:
+def _load_bundle(folder: Path, placement: Placement) -> Model:
     manifest = read_manifest(folder)
     name, content = f"{manifest.name}:{manifest.version}", read_bytes(folder / manifest.file)
     if manifest.recipe.content_hash(content) != manifest.hash:
@@ -68,13 +83,12 @@ def _load_bundle(folder: Path) -> Model:
             f"{name} was changed after it was packed: its files no longer give its hash. "
             f"Restore {folder}, or pack a new version."
         )
-    model = compile_model(read_model(content, manifest.file, manifest.recipe.engine), manifest.recipe, manifest.file)
+    steps = manifest.recipe.network or NetworkSteps()
+    tokenizer = _beside(folder, TOKENIZER, steps.text.tokenizer, f"The tokenizer of {name} was") if steps.text else b""
+    file = read_model(content, name, Setup(steps, tokenizer, placement), manifest.recipe.engine)
+    model = compile_model(file, manifest.recipe, name)
     if manifest.golden is not None:
-        rows = (folder / GOLDEN).read_bytes() if (folder / GOLDEN).is_file() else b""
-        if sha256(rows) != manifest.golden.hash:
-            raise BundleError(
-                f"The golden rows of {name} were changed or removed after packing. Restore {folder / GOLDEN}."
-            )
+        rows = _beside(folder, GOLDEN, manifest.golden.hash, f"The golden rows of {name} were")
         golden.check(
             model,
             msgspec.json.decode(rows, type=golden.Golden),

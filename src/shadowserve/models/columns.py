@@ -28,6 +28,8 @@ def select_columns(binder: Binder, table: Any, order: Sequence[str]) -> Columns:
     """The columns that hold the inputs. An array's have the names in `order`."""
     if hasattr(table, "toarray"):
         raise DataError("A sparse matrix does not say whether its gaps are zeros or missing. Pass a dense one.")
+    if isinstance(table, np.ndarray) and binder.held:
+        return _with_tensors(binder, table)
     if isinstance(table, np.ndarray):
         if table.ndim != 2 or table.shape[1] not in (len(order), len(binder.inputs)):
             raise DataError(
@@ -56,6 +58,17 @@ def select_columns(binder: Binder, table: Any, order: Sequence[str]) -> Columns:
 
     table = pa.table(table)
     return Columns(len(table), [table.column(at) if at >= 0 else None for at in positions(binder, table.column_names)])
+
+
+def _with_tensors(binder: Binder, table: NDArray[Any]) -> Columns:
+    """An array is the one input's, or else has the values of all inputs side by side."""
+    if len(binder.inputs) == 1 and table.ndim:
+        return Columns(len(table), [table])
+    widths = [math.prod(size or 0 for size in spec.shape or ()) for spec in binder.inputs]
+    if table.ndim != 2 or table.shape[1] != sum(widths) or 0 in widths:
+        raise DataError(f"Give the inputs by name: {listing(spec.name for spec in binder.inputs)}.")
+    parts = zip(binder.inputs, np.split(table, np.cumsum(widths)[:-1], axis=1), strict=True)
+    return Columns(len(table), [part if spec.shape else part[:, 0] for spec, part in parts])
 
 
 def positions(binder: Binder, names: Sequence[str], source: str = "The table") -> list[int]:
@@ -112,13 +125,15 @@ def _convert(spec: Input, array: Any, words: Words) -> tuple[NDArray[Any], dict[
     if isinstance(array, np.ndarray):
         if spec.type == "number" and array.dtype.kind in "fiu":
             return array, {}
-        return _convert_each(spec, array.tolist(), words)
+        return _convert_each(spec, list(array) if spec.type == "tensor" else array.tolist(), words)
     import pyarrow as pa
 
     array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
     if spec.type == "number" and (pa.types.is_floating(array.type) or pa.types.is_integer(array.type)):
         return array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), {}
-    if pa.types.is_nested(array.type) or pa.types.is_null(array.type):
+    if spec.type == "tensor" and _is_flat_list(array.type):
+        return _convert_each(spec, list(array.to_numpy(zero_copy_only=False)), words)
+    if pa.types.is_nested(array.type) or pa.types.is_null(array.type) or spec.type == "image":
         return _convert_each(spec, array.to_pylist(), words)
     if pa.types.is_dictionary(array.type) and len(array.dictionary) > len(array):
         array = array.dictionary_decode()
@@ -127,6 +142,12 @@ def _convert(spec: Input, array: Any, words: Words) -> tuple[NDArray[Any], dict[
     codes = coded.indices.cast(pa.int64()).fill_null(len(coded.dictionary)).to_numpy()
     rows = np.flatnonzero(np.isin(codes, list(failed))).tolist() if failed else []
     return numbers[codes], {row: failed[codes[row]] for row in rows}
+
+
+def _is_flat_list(kind: Any) -> bool:
+    import pyarrow as pa
+
+    return bool(pa.types.is_nested(kind) and kind.num_fields == 1 and pa.types.is_floating(kind.field(0).type))
 
 
 def _convert_each(spec: Input, values: Sequence[Any], words: Words) -> tuple[NDArray[Any], dict[int, str]]:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from shadowserve.errors import ModelError
-from shadowserve.models.front_end import ModelFile
+from shadowserve.errors import DeviceError, ModelError
+from shadowserve.models.front_end import ModelFile, Setup
+from shadowserve.models.media import NetworkSteps
 
 MOST_BYTES = 1 << 30
 _PYPMML = "shadowserve.models.pmml.fallback"
@@ -19,13 +20,14 @@ class Format:
     suffix: str
     start: bytes  # a pattern
     module: str  # has `read(content: bytes) -> ModelFile`
+    is_network: bool = False  # its `read` takes a Setup too
 
 
 FORMATS = (
     Format(".pmml", rb"(\xef\xbb\xbf)?\s*<|\xff\xfe|\xfe\xff", "shadowserve.models.pmml"),
     Format(".ubj", rb"\{[LliUI$#]", "shadowserve.models.xgboost"),
     Format(".json", rb"(\xef\xbb\xbf)?\s*\{", "shadowserve.models.xgboost"),
-    Format(".onnx", rb"\x08", "shadowserve.models.onnx"),
+    Format(".onnx", rb"\x08", "shadowserve.models.onnx", is_network=True),
 )
 
 _MISTAKES = {
@@ -57,11 +59,16 @@ def recognise(content: bytes, name: str) -> Format:
     raise ModelError(f"{name} is not PMML, XGBoost (JSON or UBJSON) or ONNX.")
 
 
-def read_model(content: bytes, name: str, engine: str = "core") -> ModelFile:
-    module = importlib.import_module(recognise(content, name).module if engine == "core" else _PYPMML)
+def read_model(content: bytes, name: str, setup: Setup, engine: str = "core") -> ModelFile:
+    known = recognise(content, name)
+    if not known.is_network and setup.placement.needs_gpu:
+        raise DeviceError(f"{name} cannot run on {setup.placement.device}: only ONNX networks run on a GPU.")
+    if not known.is_network and setup.steps != NetworkSteps():
+        raise ModelError(f"{name} is not ONNX, so it takes no images, tokenizer, --embedding or --precision.")
+    module = importlib.import_module(known.module if engine == "core" else _PYPMML)
     try:
         with np.errstate(all="ignore"):
-            file: ModelFile = module.read(content)
+            file: ModelFile = module.read(content, setup) if known.is_network else module.read(content)
     except ModelError as error:
         raise type(error)(f"{name}: {error}") from None
     return file

@@ -1,11 +1,35 @@
 """What a model format gives to the rest of Shadowserve. `formats.py` lists the formats."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from shadowserve.models.core.graph import Graph, Value
 from shadowserve.models.inputs import Input
+from shadowserve.models.media import NetworkSteps
+from shadowserve.placement import ANYWHERE, Placement
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a network needs besides its file."""
+
+    steps: NetworkSteps = field(default_factory=NetworkSteps)
+    tokenizer: bytes = b""
+    placement: Placement = ANYWHERE
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a model runs, and why there."""
+
+    device: str = "cpu"
+    reason: str = "as all but ONNX networks do"
+    nodes: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # of a graph: by CPU or GPU, and operator
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device != "cpu"
 
 
 @dataclass(frozen=True)
@@ -20,6 +44,9 @@ class Head:
     fault: Value | None = None
     clusters: bool = False  # the classes are clusters, so none is positive
     may_stall: bool = False  # a row's values, and not just the number of rows, decide how long scoring takes
+    is_heavy: bool = False  # it uses all cores or a GPU by itself, and takes its rows in batches
+    embedding: Sequence[Value] = ()
+    site: Site = Site()
 
 
 @dataclass(frozen=True)
@@ -45,6 +72,10 @@ class ModelFile(Protocol):
     @property
     def named(self) -> bool:
         """Whether the file names its features. If not they are f0, f1 and so on."""
+
+    @property
+    def tensors(self) -> Mapping[str, tuple[int, ...]]:
+        """If it takes its features as tensors: the shape that each has for one row."""
 
     def build(self, graph: Graph, features: Sequence[Value]) -> Head: ...
 

@@ -13,7 +13,7 @@ from shadowserve.models.result import Result
 from shadowserve.names import as_text, find_class
 
 DEFAULT_TOLERANCE = 1e-6
-MOST_KEPT = 200
+_MOST_KEPT, _MOST_KEPT_IF_HEAVY = 200, 12
 _SHOWN = 5
 
 
@@ -21,11 +21,12 @@ class Golden(msgspec.Struct, frozen=True):
     rows: list[dict[str, Any]]
     expected: dict[str, list[Any]]  # by column: score, prediction or p:<class>
 
-    def thinned(self) -> "Golden":
-        """At most MOST_KEPT rows, spread evenly, among them one with a gap for each input that has gaps."""
+    def thinned(self, model: Model) -> "Golden":
+        """As many rows as a load has time for, spread evenly, with a gap for each input that has gaps."""
         gaps = {name: index for index, row in enumerate(self.rows) for name, value in row.items() if value is None}
-        spread = np.linspace(0, len(self.rows) - 1, MOST_KEPT).round().astype(int).tolist()
-        kept = sorted(list(dict.fromkeys([*list(gaps.values())[: MOST_KEPT // 2], *spread]))[:MOST_KEPT])
+        most = _MOST_KEPT_IF_HEAVY if model.is_heavy else _MOST_KEPT
+        spread = np.linspace(0, len(self.rows) - 1, most).round().astype(int).tolist()
+        kept = sorted(list(dict.fromkeys([*list(gaps.values())[: most // 2], *spread]))[:most])
         return Golden(
             [self.rows[at] for at in kept],
             {name: [column[at] for at in kept] for name, column in self.expected.items()},
@@ -108,7 +109,7 @@ def check(model: Model, golden: Golden, tolerance: float, source: str) -> None:
 
 
 def _shown(row: Mapping[str, Any]) -> str:
-    return listing((f"{name}={'missing' if value is None else as_text(value)}" for name, value in row.items()), 6)
+    return listing((f"{name}={'missing' if value is None else as_text(value)[:60]}" for name, value in row.items()), 6)
 
 
 def _cause(
@@ -127,12 +128,18 @@ def _cause(
     if got.dtype != object:
         if model.task == "binary" and _close(1 - got, expected, 1e-3).all():
             return "the scores are those of the other class. Check --positive."
+        if model.recipe.network is not None or model.is_heavy:
+            return (
+                "a network's arithmetic differs between runtimes and devices: record a --tolerance such as 1e-4."
+                if _close(got, expected, 1e-2).all()
+                else "the preprocessing is not training's, the scores are logits, or they are another model's."
+            )
         if _close(got, expected, 1e-3).all():
             return (
                 "the scores, the inputs or the statistics were rounded. "
                 "Export them in full precision, or record a looser --tolerance."
             )
-    has_gap = np.array([None in row.values() for row in golden.rows])
+    has_gap = np.array([any(value is None for value in row.values()) for row in golden.rows])
     if has_gap[wrong].all() and not has_gap.all():
         return "only rows with missing values differ, so training filled them in another way. Check --fill."
     if wrong.mean() < 0.05:

@@ -88,7 +88,7 @@ class JsonBinder:
             raise RowError([Problem("features", str(error))]) from None
         line = self.binder.row(row, words)
         self._wait -= 1
-        if self._wait < 0 and (shape is None or not shape.keys.issuperset(row)):
+        if self._wait < 0 and not self.binder.held and (shape is None or not shape.keys.issuperset(row)):
             self._learn(tuple(row), [] if shape is None else shape.extras)
         return line
 

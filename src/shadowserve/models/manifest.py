@@ -9,12 +9,14 @@ import msgspec
 
 from shadowserve.errors import BundleError
 from shadowserve.models.inputs import Input
+from shadowserve.models.media import NetworkSteps
 from shadowserve.models.preprocessing.steps import Preprocessing
 
 FORMAT = 1
 MANIFEST = "model.yaml"
 GOLDEN = "golden.json"
 REFERENCE = "reference.json"
+TOKENIZER = "tokenizer.json"
 
 Direction = Literal["higher", "lower"]
 
@@ -30,6 +32,7 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     score_direction: Direction | None = None
     logits: bool = False
     engine: Literal["core", "pypmml"] = "core"
+    network: NetworkSteps | None = None
 
     def content_hash(self, model: bytes) -> str:
         return sha256(hashlib.sha256(model).digest() + msgspec.json.encode(self, order="sorted"))

@@ -26,13 +26,15 @@ from shadowserve.models.json_rows import Json, JsonBinder
 from shadowserve.models.manifest import Manifest, Recipe
 from shadowserve.models.preprocessing.build import build_features
 from shadowserve.models.result import Outputs, Result
+from shadowserve.models.trials import made_up
 from shadowserve.names import find_class
 
 Task = Literal["binary", "multiclass", "regression"]
 
 _COLUMN_ROWS = 8192
+_TENSOR_ROWS = 512
 _MATRIX_BLOCKS = 1024
-_SLOW_SECONDS = 0.0005
+SLOW_SECONDS = 0.0005
 _OPPOSITES = {"0": "1", "1": "0", "yes": "no", "no": "yes", "true": "false", "false": "true"}
 _NO_FAILURES: Failures = {}
 
@@ -59,6 +61,10 @@ class Model:
             if feature.name in weights:
                 self.importance[column.source] = self.importance.get(column.source, 0) + weights[feature.name]
         self.classes, self.may_stall = _classes(head, recipe), head.may_stall
+        self.site, self.is_heavy, self.gives_margins = head.site, head.is_heavy, bool(head.margins)
+        self.embeds = bool(head.embedding)
+        if self.is_heavy:
+            self.threads = 1
         self.task: Task = "regression" if not self.classes else "multiclass"
         if len(self.classes) == 2 and not head.clusters:
             self.task = "binary"
@@ -115,7 +121,9 @@ class Model:
         categorical = {
             spec.name: _unseen(graph, index, spec) for index, spec in enumerate(self.inputs) if spec.categories
         }
-        columns = [fault, *(sound.select(value, math.nan) for value in results), *categorical.values()]
+        columns = [fault, *(sound.select(value, math.nan) for value in (*results, *head.embedding))]
+        embedding = slice(len(columns) - len(head.embedding), len(columns))
+        columns += categorical.values()
         self._program = Program(columns, len(self.inputs))
         reasons = 3 + len(head.probabilities)
         self.outputs = Outputs(
@@ -123,7 +131,8 @@ class Model:
             has_score=score is not None,
             probabilities=slice(3, reasons) if head.probabilities else None,
             reasons=slice(reasons, reasons + len(head.reasons)),
-            unseen=slice(reasons + len(head.reasons), None),
+            embedding=embedding,
+            unseen=slice(embedding.stop, None),
             categorical=tuple(categorical),
             problems=list(graph.problems),
             reason_texts={code: text for text, code in graph.words.items()} if head.reasons else {},
@@ -140,21 +149,19 @@ class Model:
 
     def warm_up(self) -> float:
         """Score made-up rows a few times. Returns the seconds that each row adds to a small batch."""
-        row = {
-            spec.name: (spec.categories or [{"text": "", "boolean": True}.get(spec.type, 1.0)])[0]
-            for spec in self.inputs
-        }
+        row = {spec.name: made_up(spec, 1) for spec in self.inputs}
         text, binder = msgspec.json.encode(row), JsonBinder(self.binder)
         alone = self.seconds_for([text], binder)
-        return alone if alone > _SLOW_SECONDS else self.seconds_for([text] * 32, binder) / 32
+        return alone if alone > SLOW_SECONDS else self.seconds_for([text] * 32, binder) / 32
 
     def seconds_for(self, rows: Sequence[Json], binder: JsonBinder) -> float:
-        """The processor time for some rows, which other processes' work does not inflate."""
+        """This thread's processor time for some rows, which other processes' work does not inflate."""
         spans: list[float] = []
+        clock = time.perf_counter if self.site.on_gpu else time.thread_time
         while len(spans) < 2 or (len(spans) < 7 and sum(spans) < 0.02):
-            started = time.thread_time()
+            started = clock()
             self.score_json(rows, binder)
-            spans.append(time.thread_time() - started)
+            spans.append(clock() - started)
         return sorted(spans)[(len(spans) - 1) // 2]
 
     def _finish(self, program: Program, matrix: Matrix, failures: Failures, words: Words) -> Result:
@@ -187,10 +194,11 @@ class Model:
                 return self._finish(program, *self.binder.rows(rows, words), words)
             if any(isinstance(row, Mapping) for row in rows):
                 raise DataError("A list of rows must hold only dicts, or only lists of values.")
-            rows = np.array(rows, object)
+            rows = np.fromiter(rows, object) if self.binder.held and len(self.inputs) == 1 else np.array(rows, object)
         columns = select_columns(self.binder, rows, self._array_columns)
         # A part of a matrix should stay in the cache, while separate columns each cost a call per part.
         size = _COLUMN_ROWS if columns.matrix is None else BLOCK * (1 + _MATRIX_BLOCKS // (len(self.inputs) + 32))
+        size = _TENSOR_ROWS if self.binder.held else size
 
         def run_part(start: int) -> Result:
             words = Words(self._words)

@@ -3,43 +3,42 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
 from shadowserve import times
-from shadowserve.config import read_yaml
 from shadowserve.errors import BundleError, ModelError, UnsupportedError, listing
-from shadowserve.models import bundle, reference, samples
+from shadowserve.models import bundle, drafts, reference, samples
 from shadowserve.models import golden as golden_rows
 from shadowserve.models.formats import read_bytes, read_model, recognise
-from shadowserve.models.front_end import ModelFile
+from shadowserve.models.front_end import ModelFile, Setup
 from shadowserve.models.inputs import Input
-from shadowserve.models.manifest import FORMAT, GOLDEN, REFERENCE, Direction, GoldenSummary, Manifest, Recipe, sha256
+from shadowserve.models.manifest import (
+    FORMAT,
+    GOLDEN,
+    REFERENCE,
+    TOKENIZER,
+    Direction,
+    GoldenSummary,
+    Manifest,
+    Recipe,
+    sha256,
+)
+from shadowserve.models.media import NetworkSteps, Precision
 from shadowserve.models.model import Model
-from shadowserve.models.preprocessing.build import feature_columns, needed_inputs
 from shadowserve.models.preprocessing.statistics import Statistics
-from shadowserve.models.preprocessing.steps import Preprocessing, reaching
+from shadowserve.models.preprocessing.steps import Preprocessing
+from shadowserve.models.pretrained import Pretrained, is_pretrained, read_pretrained
 from shadowserve.names import as_text, class_key
+from shadowserve.placement import Placement
 from shadowserve.project import Project
 
 Location = str | os.PathLike[str]
-
-
-@dataclass
-class _Draft:
-    """The inputs and preprocessing, from whichever source they came."""
-
-    preprocessing: Preprocessing
-    inputs: list[Input]
-    columns: list[str] = field(default_factory=list)
-    gaps: set[str] = field(default_factory=set)
-    translated: Any = None
 
 
 def _to_standard_error(text: str) -> None:
@@ -63,6 +62,10 @@ def pack(
     classes: Sequence[object] | None = None,
     score_direction: Direction | None = None,
     logits: bool = False,
+    embedding: str | None = None,
+    max_tokens: int | None = None,
+    precision: Precision = "fp32",
+    device: str = "auto",
     tolerance: float = golden_rows.DEFAULT_TOLERANCE,
     trained_until: str | date | None = None,
     project: Location = ".",
@@ -71,7 +74,8 @@ def pack(
     """Save a model as the next version of `name` under the project's models/, and return it.
 
     `model` is a PMML, XGBoost or ONNX file, or a fitted XGBoost model, alone or at the end of a Pipeline.
-    `preprocess` is a fitted scikit-learn transformer or a file of steps; `stats` is a table of statistics.
+    `preprocess` is a fitted scikit-learn transformer, a file of steps, or a tokenizer's or an image processor's
+    file or folder. `stats` is a table of statistics.
     `golden` is a table of raw rows with results, or just the results for the rows of `sample`.
     The other arguments are the options of `shadowserve pack`.
     """
@@ -82,6 +86,8 @@ def pack(
         raise BundleError(f'--score-direction takes higher or lower, not "{score_direction}".')
     if stats is None and (scale, fill, only) != (None, None, None):
         raise BundleError("--scale, --fill and --only need --stats, the table that they read.")
+    if precision not in get_args(Precision):
+        raise BundleError(f'--precision takes {listing(get_args(Precision))}, not "{precision}".')
     until = times.now() if trained_until is None else times.parse_time(str(trained_until))
 
     transformers: list[Any] = []
@@ -93,19 +99,26 @@ def pack(
 
         transformers, estimator = fitted.split_pipeline(model)
         source, content = type(estimator).__name__, bytes(fitted.booster_of(estimator).save_raw("json"))
-    file, engine = _read(content, source, has_golden=golden is not None)
+    pretrained = Pretrained(None, None, None, None)
+    if isinstance(preprocess, str | os.PathLike) and is_pretrained(Path(preprocess)):
+        pretrained, preprocess = read_pretrained(Path(preprocess), max_tokens, len(inputs or ())), None
+    if max_tokens is not None and pretrained.text is None:
+        raise BundleError("--max-tokens is for a model of texts. Give its tokenizer.json with --preprocess.")
+    steps = NetworkSteps(pretrained.image, pretrained.text, embedding, precision)
+    setup = Setup(steps, pretrained.tokenizer or b"", Placement(device))
+    file, engine = _read(content, source, setup, has_golden=golden is not None)
     if bool(transformers) + (preprocess is not None) + (stats is not None) > 1:
         raise BundleError("Give the preprocessing in one way: in the pipeline, with --preprocess, or with --stats.")
 
     if stats is not None:
-        draft = _from_statistics(file, _names(file, inputs, sample, source), Statistics(stats), fill, scale, only)
+        fields = drafts.named(file, inputs, sample, source)
+        draft = drafts.from_statistics(file, fields, Statistics(stats), fill, scale, only)
     elif isinstance(preprocess, str | os.PathLike):
-        draft = _from_steps_file(file, inputs, Path(preprocess), source)
+        draft = drafts.from_steps_file(file, inputs, Path(preprocess), source)
     elif estimator is not None or preprocess is not None:
-        draft = _from_fitted(transformers or [preprocess], estimator, file, sample, inputs)
+        draft = drafts.from_fitted(transformers or [preprocess], estimator, file, sample, inputs)
     else:
-        plain = Preprocessing(features=_names(file, inputs, sample, source))
-        draft = _Draft(plain, needed_inputs(plain, file.features))
+        draft = drafts.plain(file, drafts.named(file, inputs, sample, source))
 
     order = draft.columns or [spec.name for spec in draft.inputs]
     rows = sample if draft.translated is None else draft.translated.sample
@@ -115,12 +128,18 @@ def pack(
         inputs=_mark_optional(draft, optional, [table for table in (sample_table, golden_table) if table is not None]),
         preprocessing=draft.preprocessing,
         columns=tuple(order) if len(order) > len(draft.inputs) else None,
-        classes=_class_names(classes, positive, estimator),
+        classes=_class_names(pretrained.classes if classes is None else classes, positive, estimator),
         positive=None if positive is None else as_text(positive),
         score_direction=score_direction,
         logits=logits,
         engine=engine,
+        network=None if steps == NetworkSteps() else steps,
     )
+    if steps.image or steps.text:
+        # These libraries' classifiers give logits, and their pipelines apply the softmax.
+        unread = msgspec.structs.replace(recipe, logits=False)
+        if score_direction is None and bundle.compile_model(file, unread, source).gives_margins:
+            recipe = msgspec.structs.replace(recipe, logits=True)
     packed = bundle.compile_model(file, recipe, source)
     if packed.task == "binary" and packed.positive is None:
         raise BundleError(
@@ -137,13 +156,14 @@ def pack(
         golden_table = _with_results(sample_table, golden, packed)
 
     files = {(model_file := f"model{recognise(content, source).suffix}"): content}
+    files |= {} if pretrained.tokenizer is None else {TOKENIZER: pretrained.tokenizer}
     proof = None if golden_table is None else samples.golden_rows(golden_table, packed.inputs)
     if proof is None and (proof := _own_rows(file, packed)) is not None:
         origin, tolerance = ("its ModelVerification", max(tolerance, getattr(file.verification(), "tolerance", 0)))
     summary = None
     if proof is not None:
         golden_rows.check(packed, proof, tolerance, origin)
-        kept = proof.thinned()
+        kept = proof.thinned(packed)
         files[GOLDEN] = msgspec.json.encode(kept)
         summary = GoldenSummary(origin, len(proof.rows), len(kept.rows), tolerance, sha256(files[GOLDEN]))
     if sample_table is not None:
@@ -161,16 +181,16 @@ def pack(
     return packed
 
 
-def _read(content: bytes, source: str, has_golden: bool) -> tuple[ModelFile, Literal["core", "pypmml"]]:
+def _read(content: bytes, source: str, setup: Setup, has_golden: bool) -> tuple[ModelFile, Literal["core", "pypmml"]]:
     """PMML that the core does not cover goes to pypmml, but only if golden rows are there to prove it right."""
     try:
-        file = read_model(content, source)
+        file = read_model(content, source, setup)
         if recognise(content, source).suffix == ".pmml":
             bundle.bare_model(file, source)
     except UnsupportedError as error:
         if has_golden:
             try:
-                return read_model(content, source, "pypmml"), "pypmml"
+                return read_model(content, source, setup, "pypmml"), "pypmml"
             except ModelError as second:
                 raise ModelError(f"{error}\n{second}") from None
         raise UnsupportedError(
@@ -188,64 +208,7 @@ def _announcement(model: Model, summary: GoldenSummary | None) -> str:
     )
 
 
-def _names(file: ModelFile, inputs: Sequence[str] | None, sample: Any, source: str) -> tuple[str, ...] | None:
-    if inputs is not None:
-        if len(set(inputs)) != len(inputs):
-            raise BundleError(f"--inputs names a column twice: {listing(inputs)}.")
-        return tuple(inputs)
-    if file.named or isinstance(sample, np.ndarray):
-        return None
-    if hasattr(sample, "iloc") and sample.shape[1] == len(file.features):
-        return tuple(sample.columns) if all(isinstance(name, str) for name in sample.columns) else None
-    raise BundleError(f"{source} does not name its {len(file.features)} columns. Give them in order with --inputs.")
-
-
-def _from_statistics(
-    file: ModelFile,
-    names: tuple[str, ...] | None,
-    statistics: Statistics,
-    fill: str | float | None,
-    scale: str | None,
-    only: Sequence[str] | None,
-) -> _Draft:
-    if fill is None and scale is None:
-        raise BundleError("--stats needs --scale, --fill or both, to say what training did with the statistics.")
-    inputs = needed_inputs(Preprocessing(features=names), file.features)
-    numeric = [spec.name for spec in inputs if spec.type == "number" and not spec.categories]
-    if unknown := [name for name in only or () if name not in numeric]:
-        raise BundleError(f"--only names {listing(unknown)}, but the numeric inputs are: {listing(numeric)}.")
-    steps = statistics.steps(list(dict.fromkeys(only or numeric)), None if fill is None else str(fill), scale)
-    return _Draft(
-        Preprocessing(tuple(steps), names),
-        inputs,
-        gaps={spec.name for spec in inputs if statistics.has_gaps(spec.name)},
-    )
-
-
-def _from_steps_file(file: ModelFile, inputs: Sequence[str] | None, path: Path, source: str) -> _Draft:
-    try:
-        preprocessing = msgspec.convert(read_yaml(path), Preprocessing)
-    except msgspec.ValidationError as error:
-        raise BundleError(f"{path.name} is not a list of steps: {error}.") from None
-    preprocessing = Preprocessing(preprocessing.steps, preprocessing.features or _names(file, inputs, None, source))
-    used = set(reaching(preprocessing.steps, feature_columns(preprocessing, file.features)))
-    if idle := [step.column for step in preprocessing.steps if step not in used]:
-        raise BundleError(
-            f"{path.name} has steps for {listing(dict.fromkeys(idle))}, which the model never reads. Check the names."
-        )
-    return _Draft(preprocessing, needed_inputs(preprocessing, file.features))
-
-
-def _from_fitted(
-    transformers: Sequence[Any], estimator: Any, file: ModelFile, sample: Any, inputs: Sequence[str] | None
-) -> _Draft:
-    from shadowserve.models import fitted
-
-    translated = fitted.translate(transformers, estimator, file, sample, inputs)
-    return _Draft(translated.preprocessing, translated.inputs, translated.columns, translated=translated)
-
-
-def _mark_optional(draft: _Draft, named: Sequence[str], tables: Sequence[pa.Table]) -> tuple[Input, ...]:
+def _mark_optional(draft: drafts.Draft, named: Sequence[str], tables: Sequence[pa.Table]) -> tuple[Input, ...]:
     names = [spec.name for spec in draft.inputs]
     if unknown := [name for name in named if name not in names]:
         raise BundleError(f"--optional names {listing(unknown)}, but the inputs are: {listing(names)}.")

@@ -15,7 +15,9 @@ from shadowserve.files.writing import write_table
 from shadowserve.models.columns import positions
 from shadowserve.models.inputs import Input
 from shadowserve.models.model import Model
-from shadowserve.models.samples import number_columns
+from shadowserve.models.samples import number_columns, with_pictures
+
+_HEAVY_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,16 @@ def predict_file(model: Model, source: Path, output: Path | None, advance: Calla
     found = zip(model.inputs, positions(model.binder, file.columns), strict=True)
     categorical = {at: spec for spec, at in found if at >= 0 and spec.categories}
 
+    def parts() -> Iterator[pa.RecordBatch]:
+        for batch in file.batches(numbers, keep_blank=True):
+            if not model.is_heavy:
+                yield batch
+            for start in range(0, len(batch) if model.is_heavy else 0, _HEAVY_ROWS):
+                yield with_pictures(batch.slice(start, _HEAVY_ROWS), model.binder, file)
+
     def results() -> Iterator[pa.RecordBatch]:
         nonlocal failed
-        for batch in file.batches(numbers, keep_blank=True):
+        for batch in parts():
             for at, spec in categorical.items():
                 if is_text(batch[at]):
                     batch = batch.set_column(at, file.columns[at], _trimmed(batch[at], spec))

@@ -42,7 +42,7 @@ def _of_categories(column: pa.ChunkedArray) -> Distribution:
 
 def describe(model: "Model", sample: pa.Table) -> Reference:
     inputs = {}
-    for spec in model.inputs:
+    for spec in (spec for spec in model.inputs if spec.is_scalar):
         column = sample[spec.name]
         is_measure = spec.type == "number" and not spec.categories and not pa.types.is_string(column.type)
         inputs[spec.name] = _of_numbers(floats(column)) if is_measure else _of_categories(column)

@@ -26,6 +26,7 @@ class Outputs:
     has_score: bool
     probabilities: slice | None
     reasons: slice
+    embedding: slice
     unseen: slice  # whether each of `categorical` has a category that training did not see
     categorical: tuple[str, ...]
     problems: Sequence[Problem]  # by fault code
@@ -77,6 +78,12 @@ class Result:
     def scores(self) -> NDArray[np.float64] | None:
         """What a binary bundle's threshold applies to: the positive class's probability, or its points."""
         return self.lines[:, SCORE] if self._outputs.has_score else None
+
+    @property
+    def embeddings(self) -> NDArray[np.float32] | None:
+        """A line per row, if the bundle names an embedding output."""
+        lines = self.lines[:, self._outputs.embedding]
+        return lines.astype(np.float32) if lines.shape[1] else None
 
     @property
     def reasons(self) -> list[list[str]]:

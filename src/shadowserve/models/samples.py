@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shadowserve.errors import DataError, listing
+from shadowserve.files.pictures import with_contents
 from shadowserve.files.table import TableFile
 from shadowserve.models.binding import Binder
 from shadowserve.models.columns import from_series, positions, select_columns
@@ -22,6 +24,14 @@ def number_columns(binder: Binder, file: TableFile) -> list[str]:
     return [file.columns[at] for spec, at in found if at >= 0 and spec.type == "number" and not spec.missing_texts]
 
 
+def with_pictures(rows: Any, binder: Binder, file: TableFile) -> Any:
+    """A table or a batch of a file's rows, with the pictures that it names read in."""
+    for spec, at in zip(binder.inputs, positions(binder, file.columns, file.name), strict=True):
+        if at >= 0 and spec.type == "image":
+            rows = rows.set_column(at, file.columns[at], with_contents(rows[at], file.path.parent))
+    return rows
+
+
 def as_table(rows: Any, inputs: Sequence[Input], order: Sequence[str]) -> pa.Table:
     """A column per input, under its name, and any columns of results that came with them."""
     binder = Binder(inputs, bare=True)
@@ -29,6 +39,7 @@ def as_table(rows: Any, inputs: Sequence[Input], order: Sequence[str]) -> pa.Tab
         file = TableFile(rows, [*(spec.name for spec in inputs), "score"])
         scores = [name for name in file.columns if is_result_column(name) and name.casefold() != "prediction"]
         rows = file.read(list(dict.fromkeys([*number_columns(binder, file), *scores])))
+        rows = with_pictures(rows, binder, file)
     elif isinstance(rows, list | tuple) and rows and isinstance(rows[0], Mapping):
         names = dict.fromkeys(name for row in rows for name in row)
         rows = pa.table({name: _array([row.get(name) for row in rows], name) for name in names})
@@ -47,6 +58,10 @@ def as_table(rows: Any, inputs: Sequence[Input], order: Sequence[str]) -> pa.Tab
 
 
 def _array(values: Any, name: str) -> Any:
+    if not isinstance(values, pa.Array | pa.ChunkedArray) and any(np.ndim(one) > 1 for one in values[:1]):
+        values = [np.asarray(one).tolist() for one in values]
+    elif isinstance(values, np.ndarray) and values.ndim == 2:
+        values = list(values)
     try:
         array = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
     except pa.ArrowException as error:
@@ -58,6 +73,9 @@ def has_gaps(table: pa.Table, spec: Input) -> bool:
     column = table[spec.name]
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
         return bool(column.is_null(nan_is_null=True).to_numpy().any())
+    if pa.types.is_nested(column.type):
+        values = pc.list_flatten(column, recursive=True)
+        return bool(column.null_count or values.is_null(nan_is_null=True).to_numpy().any())
     return any(_is_missing(spec, value) for value in column.unique().to_pylist())
 
 

@@ -26,7 +26,7 @@ class AsServed:
             if key is None or key not in row:
                 continue
             value = row.pop(key)
-            if type(value) not in _NATURAL[spec.type]:
+            if spec.type in _NATURAL and type(value) not in _NATURAL[spec.type]:
                 with suppress(ValueError):
                     number = to_number(spec, value, words)
                     typed = {"number": float, "boolean": bool, "text": words.text}[spec.type]

@@ -123,7 +123,9 @@ class _Checker:
             return
         reference = msgspec.json.decode((folder / REFERENCE).read_bytes(), type=Reference)
         hidden = set(map(plain, (*plan.service.redact, *rules.ignore)))
-        inputs = [spec for spec in read_manifest(folder).recipe.inputs if plain(spec.name) not in hidden]
+        inputs = [
+            spec for spec in read_manifest(folder).recipe.inputs if spec.is_scalar and plain(spec.name) not in hidden
+        ]
         known = {plain(field) for one in self._releases if one.endpoint == rows.name for field in one.fields}
         if unknown := [name for name in rules.ignore if plain(name) not in known]:
             raise ProjectError(

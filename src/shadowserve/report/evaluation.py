@@ -102,7 +102,7 @@ def _multiclass(report: Report) -> None:
                 *(per_class[label][metric].value for metric in ("precision", "recall", "f1")),
             ]
             for label, counts in zip(report.classes, model.details["confusion"]["matrix"], strict=True)
-            if per_class
+            if per_class and (shown or per_class[label]["rows"])
         ]
         table(["", *shown, "precision", "recall", "f1"], lines)
 

@@ -39,10 +39,11 @@ def model_document(model: "Model") -> dict[str, Any]:
         "verified": manifest is not None and manifest.golden is not None,
         "golden": manifest and manifest.golden,
         "trained_until": manifest and manifest.trained_until,
-        "inputs": [
-            {"name": one.name, "type": one.type, "optional": one.optional, "categories": one.categories}
-            for one in model.inputs
-        ],
+        "device": model.site.device,
+        "device_reason": model.site.reason,
+        "nodes": model.site.nodes,
+        "inputs": [one.document() for one in model.inputs],
+        "network": model.recipe.network,
         "preprocessing": msgspec.to_builtins(model.recipe.preprocessing.steps),
         "importance": importance_shares(model.importance),
     }
@@ -66,11 +67,18 @@ def show_model(model: "Model") -> None:
             f"Verified: {golden.checked:,} golden rows from {golden.source} matched to {golden.tolerance:g}; "
             f"{golden.kept} are replayed at each load."
         )
+    if model.site.nodes:
+        say(f"Device: {model.site.device}, {model.site.reason}.")
+    for place, counts in model.site.nodes.items():
+        operators = listing(f"{count} {name}" for name, count in counts.items())
+        say(f"{sum(counts.values()):,} nodes run on the {place}: {operators}.")
+    for name, setting in msgspec.to_builtins(model.recipe.network or {}).items():
+        say(f"{name.capitalize()}: {_settings(setting) if isinstance(setting, dict) else setting}")
     heading("Inputs")
     lines = [
         [
             one.name,
-            one.type,
+            one.type if one.shape is None else f"tensor [{', '.join(str(size or 'any') for size in one.shape)}]",
             "optional" if one.optional else "required",
             listing(map(as_text, one.categories), 6) if one.categories else "",
         ]
@@ -127,6 +135,7 @@ def show_status(status: "Status") -> None:
             [
                 one.model,
                 one.role,
+                one.device or "-",
                 "-" if one.threshold is None else f"{one.threshold:.6g}",
                 one.rows,
                 one.failed,
@@ -136,7 +145,7 @@ def show_status(status: "Status") -> None:
             for one in endpoint.models
         ]
         if lines:
-            table(["model", "role", "threshold", "rows", "failed", "pending", "ms a row"], lines, left=2)
+            table(["model", "role", "device", "threshold", "rows", "failed", "pending", "ms a row"], lines, left=3)
         for one in endpoint.models:
             if one.failure is not None:
                 say(f"{one.model} is failing: {one.failure}", "red")

@@ -2,15 +2,16 @@
 
 from shadowserve import times
 from shadowserve.errors import ProjectError, listing
-from shadowserve.models.bundle import load
+from shadowserve.models.bundle import load_placed
 from shadowserve.models.model import Model
 from shadowserve.names import find_class
+from shadowserve.placement import ON_CPU, Placement
 from shadowserve.project import Project
 from shadowserve.store.catalog import EndpointRecord, ModelRecord, ScoreKind
 
 
-def load_bundle(project: Project, name: str) -> Model:
-    model = load(project.bundle(name))
+def load_bundle(project: Project, name: str, placement: Placement = ON_CPU) -> Model:
+    model = load_placed(project.bundle(name), placement)
     if model.name != name:
         raise ProjectError(f"The folder of {name} holds {model.name}. A bundle cannot be renamed: pack it again.")
     return model
@@ -24,9 +25,8 @@ def score_kind(model: Model) -> ScoreKind:
 
 def model_record(model: Model) -> ModelRecord:
     assert model.manifest is not None
-    return ModelRecord(
-        model.name, model.manifest.hash, score_kind(model), times.to_microseconds(model.manifest.trained_until)
-    )
+    until = times.to_microseconds(model.manifest.trained_until)
+    return ModelRecord(model.name, model.manifest.hash, score_kind(model), until, model.embeds)
 
 
 def own_record(endpoint: str, model: Model) -> EndpointRecord:

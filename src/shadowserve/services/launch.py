@@ -11,7 +11,7 @@ from typing import NoReturn
 from shadowserve.errors import ProjectError, ShadowserveError
 from shadowserve.project import Project
 from shadowserve.services.gateway.access import configured_keys, is_loopback
-from shadowserve.services.releases import Planner
+from shadowserve.services.releases import Planner, on_device
 from shadowserve.store.catalog import Catalog
 
 
@@ -43,13 +43,14 @@ def _check_endpoints(project: Project) -> None:
             f"There is no endpoint in {project.root / 'services'}. Write services/<name>.yaml with the line "
             'champion: {model: "name:1"}, or make a project with: shadowserve init'
         )
-    planner, problems = Planner(project, Catalog(project.data)), []
+    planner, problems = Planner(project, Catalog(project.data), on_device(project, None)), []
     for name in project.endpoints():
         try:
             planner.plan(name)
             return
         except ShadowserveError as error:
             if planner.catalog.last_good(name) is not None:
+                print(f'"{name}" keeps its last good release: {error}', file=sys.stderr)
                 return
             problems.append(f'"{name}": {error}')
     raise ProjectError("No endpoint can be served.\n" + "\n".join(problems))

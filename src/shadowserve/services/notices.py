@@ -21,6 +21,7 @@ Notice = TypeVar("Notice", bound=msgspec.Struct)
 class EndpointNotice(msgspec.Struct, frozen=True):
     release: str | None  # that is serving
     problem: str | None  # why the one in the file is not
+    devices: dict[str, str] = {}  # by live model
 
 
 class Tallies(msgspec.Struct):
@@ -45,6 +46,7 @@ class ModelNotice(msgspec.Struct):
     scored: int = 0  # as far as its mark in the store, or less
     waiting_since: int | None = None  # when the oldest row that it is known to be owed was received
     seconds: float | None = None  # for one row
+    device: str | None = None
     # By endpoint, since the scorer started: rows scored, failed, compared with the answer, and differing.
     counts: dict[str, list[int]] = {}
 

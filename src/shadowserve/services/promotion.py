@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +13,11 @@ from ruamel.yaml.util import load_yaml_guess_indent
 from shadowserve import disk
 from shadowserve.config import Service, check_settings
 from shadowserve.errors import ProjectError, ShadowserveError
+from shadowserve.placement import Placement
 from shadowserve.project import Project
 from shadowserve.services import history
 from shadowserve.services.history import Action, Event
-from shadowserve.services.releases import Loaded, Planner
+from shadowserve.services.releases import Loaded, Planner, on_device
 from shadowserve.services.vetting import objection_to
 from shadowserve.store.catalog import Catalog, Role
 
@@ -52,22 +54,33 @@ def _flow(**items: object) -> CommentedMap:
     return entry
 
 
+def _place(entry: Any, placement: Mapping[str, object]) -> None:
+    for key in Placement.__struct_fields__:
+        entry.pop(key, None)
+    entry.update(placement)
+
+
 def _swap(document: Any, old: Role, new: Role) -> None:
-    """The old champion takes the new one's place among the challengers."""
-    _set_role(document["champion"], new)
+    """The old champion takes the new one's place among the challengers. Each keeps its own device."""
+    champion, challengers = document["champion"], document.get("challengers") or []
+    placements = {
+        entry["model"]: {key: entry[key] for key in Placement.__struct_fields__ if key in entry}
+        for entry in (*challengers, *(document.get("split") or ()), champion)
+    }
+    _set_role(champion, new)
     for index, entry in reversed(list(enumerate(document.get("split") or ()))):
         if entry["model"] == new.model:
             _remove(document, "split", index)
     if old.model == new.model:
         return
-    challengers = document.get("challengers") or []
-    for entry in challengers:
-        if entry["model"] == new.model:
-            _set_role(entry, old)
-            entry.pop("sample", None)
-            return
-    challengers.append(_flow(model=old.model, threshold=old.threshold))
-    document["challengers"] = challengers
+    _place(champion, placements.get(new.model, {}))
+    if not (own := [entry for entry in challengers if entry["model"] == new.model]):
+        own = [_flow()]
+        challengers.append(own[0])
+        document["challengers"] = challengers
+    _set_role(own[0], old)
+    _place(own[0], placements[old.model])
+    own[0].pop("sample", None)
 
 
 def _remove(document: Any, key: str, index: int) -> None:
@@ -108,10 +121,13 @@ def _apply(planner: Planner, action: Action, text: str, loaded: Loaded, reason: 
     return history.record(planner.project, action, loaded.release, reason, forced)
 
 
-def promote(project: Project, endpoint: str, new: Role, reason: str | None, force: bool) -> Change:
-    planner = Planner(project, Catalog(project.data))
+def promote(
+    project: Project, endpoint: str, new: Role, reason: str | None, force: bool, device: str | None = None
+) -> Change:
+    """The model is checked on the device that it will serve on, unless `device` names another."""
+    planner = Planner(project, Catalog(project.data), on_device(project, device))
     with history.changing(project, endpoint):
-        old = _current(planner, endpoint)
+        old = _current(Planner(project, planner.catalog), endpoint)
         if old == new:
             raise ProjectError(f'{new.model} is already the champion of "{endpoint}", at that threshold.')
         text, loaded = _rewrite(planner, endpoint, old, new)

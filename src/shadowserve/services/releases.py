@@ -3,13 +3,13 @@
 import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 from shadowserve.config import Service
 from shadowserve.errors import ProjectError, ShadowserveError
 from shadowserve.models.manifest import read_manifest
 from shadowserve.models.model import Model
 from shadowserve.names import plain
+from shadowserve.placement import Placement
 from shadowserve.project import Project
 from shadowserve.services import fit
 from shadowserve.services.vetting import objection_to
@@ -33,15 +33,24 @@ class Loaded:
         catalog.add_release(self.release)
 
 
+Load = Callable[[str, Placement], Model]
+
+
+def on_device(project: Project, device: str | None) -> Load:
+    """Loads each model on one device or, with None, on the one that its endpoint's file gives it."""
+    return lambda name, placement: fit.load_bundle(project, name, placement if device is None else Placement(device))
+
+
 class Planner:
-    def __init__(self, project: Project, catalog: Catalog, load: Callable[[str], Model] | None = None) -> None:
-        self.project, self.catalog = project, catalog
-        self._load = load or partial(fit.load_bundle, project)
+    """Without `load`, models are checked on the CPU, which leaves a GPU to the gateway."""
+
+    def __init__(self, project: Project, catalog: Catalog, load: Load | None = None) -> None:
+        self.project, self.catalog, self._load = project, catalog, load or on_device(project, "cpu")
 
     def plan(self, name: str, service: Service | None = None) -> Loaded:
         """The release that an endpoint's file asks for. A challenger that is broken does not stop it."""
         service = service or self.project.service(name)
-        models = {role.model: self._load(role.model) for role in (service.champion, *service.split)}
+        models = {role.model: self._load(role.model, role.placement) for role in (service.champion, *service.split)}
         champion, threshold = models[service.champion.model], service.champion.threshold
         if threshold is None and champion.task == "binary" and fit.score_kind(champion) == "probability":
             threshold = DEFAULT_THRESHOLD
@@ -62,6 +71,7 @@ class Planner:
             redact=service.redact,
             keep_days=service.keep_days,
             best_effort=service.logging == "best-effort",
+            placements=service.placements(),
         )
         hidden = set(map(plain, service.redact))
         for model in release.shadows():
@@ -90,9 +100,8 @@ class Planner:
         """A release that has served before."""
         endpoint = self.catalog.endpoint(release.endpoint)
         assert endpoint is not None
-        return self._checked(
-            release, endpoint, {role.model: self._load(role.model) for role in (release.champion, *release.split)}
-        )
+        live = [role.model for role in (release.champion, *release.split)]
+        return self._checked(release, endpoint, {name: self._load(name, release.placement(name)) for name in live})
 
     def _endpoint(self, name: str, service: Service, champion: Model) -> EndpointRecord:
         recorded, wanted = self.catalog.endpoint(name), fit.own_record(name, champion)

@@ -31,6 +31,7 @@ class ModelStatus(msgspec.Struct, frozen=True):
     row_seconds: float | None
     failure: str | None  # why it cannot score now
     last_error: str | None  # on a row
+    device: str | None  # where it last ran
 
 
 class Latency(msgspec.Struct, frozen=True):
@@ -123,6 +124,7 @@ def _endpoint(project: Project, store: Store, name: str, workers: Sequence[notic
                     shadow.seconds,
                     failure,
                     last_error,
+                    (notice.devices if notice else {}).get(role.model, shadow.device),
                 )
             )
     return EndpointStatus(

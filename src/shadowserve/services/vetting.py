@@ -11,21 +11,20 @@ from shadowserve.project import Project
 from shadowserve.services.children import Child, ChildError, Limits
 from shadowserve.store.catalog import Release
 
-_RECENT_ROWS = 1000
+_RECENT_ROWS, _RECENT_IF_HEAVY = 1000, 100
 
 
 def _recent(root: str, endpoint: str) -> bytes:
     """The features of the endpoint's latest requests, as a JSON array."""
-    from shadowserve.store.queries import endpoint_views
+    from shadowserve.store.queries import endpoint_views, rows_at_once
     from shadowserve.store.sealer import seal
     from shadowserve.store.tables import Store
 
     store = Store(Project(Path(root)).data)
     seal(store)
     with endpoint_views(store, endpoint) as connection:
-        rows = connection.execute(
-            f"SELECT features FROM predictions ORDER BY received DESC LIMIT {_RECENT_ROWS}"
-        ).fetchall()
+        count = rows_at_once(connection, _RECENT_ROWS)
+        rows = connection.execute(f"SELECT features FROM predictions ORDER BY received DESC LIMIT {count}").fetchall()
     return f"[{','.join(features for (features,) in rows)}]".encode()
 
 
@@ -50,7 +49,7 @@ def objection_to(project: Project, model: Model, release: Release) -> str | None
         sent = _recent_in_child(str(project.root.resolve()), release.endpoint)
     except ChildError:
         return f"{model.name} could not be tried on recent requests, because the store cannot be read."
-    rows = msgspec.json.decode(sent, type=list[msgspec.Raw])
+    rows = msgspec.json.decode(sent, type=list[msgspec.Raw])[: _RECENT_IF_HEAVY if model.is_heavy else None]
     problems = model.score_json(rows, model.binder_beside(release.fields)).problems()
     if not problems:
         return None

@@ -8,6 +8,7 @@ import msgspec
 
 from shadowserve.disk import replacing, write_once
 from shadowserve.errors import ProjectError, listing
+from shadowserve.placement import ANYWHERE, Placement
 
 FORMAT = 1
 
@@ -32,6 +33,7 @@ class ModelRecord(msgspec.Struct, frozen=True):
     hash: str
     score: ScoreKind  # "higher" and "lower" are points, and say which way the positive class lies
     trained_until: int
+    embeds: bool = False
 
 
 class Role(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -55,6 +57,10 @@ class Release(msgspec.Struct, frozen=True, omit_defaults=True):
     redact: tuple[str, ...] = ()
     keep_days: float | None = None
     best_effort: bool = False
+    placements: dict[str, Placement] = {}
+
+    def placement(self, model: str) -> Placement:
+        return self.placements.get(model, ANYWHERE)
 
     @property
     def id(self) -> str:

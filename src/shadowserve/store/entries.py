@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shadowserve.store.journal import Entry
-from shadowserve.store.tables import PREDICTIONS, TIME, Store
+from shadowserve.store.tables import PREDICTIONS, TIME, Store, embeddings
 
 _COLUMNS: dict[str, Callable[[Entry], Sequence[Any]]] = {
     "id": lambda entry: entry.ids,
@@ -23,6 +23,7 @@ _COLUMNS: dict[str, Callable[[Entry], Sequence[Any]]] = {
     "prediction": lambda entry: entry.predictions,
     "score": lambda entry: entry.scores,
     "probabilities": lambda entry: entry.probabilities,
+    "embedding": lambda entry: entry.embeddings and embeddings(entry.embeddings),
 }
 
 

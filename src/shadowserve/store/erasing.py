@@ -11,7 +11,7 @@ from shadowserve.jsontext import decode_features
 from shadowserve.names import field_text
 from shadowserve.store import journal
 from shadowserve.store.privacy import Pseudonyms
-from shadowserve.store.queries import endpoint_views
+from shadowserve.store.queries import endpoint_views, rows_at_once
 from shadowserve.store.sealer import seal, set_aside
 from shadowserve.store.sql import among, quoted
 from shadowserve.store.tables import Store, Table
@@ -64,7 +64,8 @@ def erase(store: Store, endpoint: str, field: str, entity: str) -> Erased:
         # Rows that were logged before the endpoint named this entity have it among their features only.
         earlier = [key for key, release in store.catalog.releases().items() if release.entity != field]
         query = f"SELECT source, sequence, features FROM predictions WHERE {among('release', ['', *earlier])}"
-        for batch in connection.sql(query).to_arrow_reader(20_000):
+        count = rows_at_once(connection, 20_000)
+        for batch in connection.sql(query).to_arrow_reader(count):
             rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
             keys += [
                 (source, sequence)

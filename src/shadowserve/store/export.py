@@ -13,7 +13,7 @@ from shadowserve.config import LabelRules
 from shadowserve.files.writing import write_table
 from shadowserve.jsontext import decode_features
 from shadowserve.store.catalog import EndpointRecord
-from shadowserve.store.queries import endpoint_views
+from shadowserve.store.queries import endpoint_views, rows_at_once
 from shadowserve.store.sql import moment, quoted
 from shadowserve.store.tables import Store
 
@@ -91,6 +91,8 @@ def _query(endpoint: EndpointRecord, models: Sequence[str], store: Store) -> tup
             endpoint.task == "binary" and record is not None and record.score == "none"
         ):
             parts["prediction"] = "prediction"
+        if record is not None and record.embeds:
+            parts["embedding"] = "embedding"
         for title, column in parts.items():
             columns[f"{title}:{model}"] = (
                 f"CASE WHEN p.model = {quoted(model)} THEN p.{column} ELSE {shadow}.{column} END"
@@ -143,16 +145,17 @@ def export(
             query, names = _query(endpoint, logged_models(connection), store)
         else:
             query, names = _training_query(connection, endpoint, training.labels)
+        count = rows_at_once(connection, _BATCH_ROWS)
         source = "predictions" if training is None else f"({query})"
-        for batch in connection.sql(f"SELECT features FROM {source}").to_arrow_reader(_BATCH_ROWS):
+        for batch in connection.sql(f"SELECT features FROM {source}").to_arrow_reader(count):
             fields.learn(rewritten(batch[0].to_pylist()))
-        reader = connection.sql(query).to_arrow_reader(_BATCH_ROWS)
+        reader = connection.sql(query).to_arrow_reader(count)
         types = dict(zip(names, reader.schema.types, strict=False))
         # A field that looks like one of our own columns is set apart too.
         taken = {name.casefold() for name in names}
         for name, kind in fields.types().items():
             collides = name.casefold() in taken or name.casefold().startswith(
-                ("feature:", "score:", "error:", "prediction:")
+                ("feature:", "score:", "error:", "prediction:", "embedding:")
             )
             types[f"feature:{name}" if collides or not name else name] = kind
         schema = pa.schema(types)

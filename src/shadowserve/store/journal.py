@@ -43,6 +43,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     segments: list[dict[str, str]] = []
     assigned: list[str] = []  # in a split: the model, and the chance of that assignment
     chances: list[float] = []
+    embeddings: list[bytes | None] = []  # float32
 
 
 def source(data: Path) -> str:

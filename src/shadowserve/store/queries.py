@@ -8,6 +8,8 @@ import duckdb
 from shadowserve.store.sql import database, moment, quoted
 from shadowserve.store.tables import Store, Table
 
+_BYTES_AT_ONCE = 64 << 20
+
 
 def relation(connection: duckdb.DuckDBPyConnection, table: Table, predicate: str) -> str:
     """SQL for the files that may hold some rows."""
@@ -17,6 +19,12 @@ def relation(connection: duckdb.DuckDBPyConnection, table: Table, predicate: str
         return f"read_parquet([{paths}], hive_partitioning = false)"
     connection.from_arrow(table.schema.empty_table()).create(name := f"no_{table.path.name}")
     return name
+
+
+def rows_at_once(connection: duckdb.DuckDBPyConnection, most: int) -> int:
+    """How many rows of `predictions` to read together with their features, which may hold pictures."""
+    query = "SELECT avg(strlen(features)) FROM (SELECT features FROM predictions LIMIT 200)"
+    return max(min(most, int(_BYTES_AT_ONCE // (connection.execute(query).fetchall()[0][0] or 1))), 1)
 
 
 def _view(

@@ -11,7 +11,10 @@ from shadowserve.store.sql import among, database, moment, quoted
 from shadowserve.store.tables import Store
 
 _GROUP_ROWS = 1_500_000  # held in memory at once
-_UNREAD = {"predictions": "model_hash, probabilities, role, threshold, assigned", "scores": "model_hash, probabilities"}
+_UNREAD = {
+    "predictions": "model_hash, probabilities, embedding, role, threshold, assigned",
+    "scores": "model_hash, probabilities, embedding",
+}
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 from deltalake import ColumnProperties, CommitProperties, DeltaTable, Transaction, WriterProperties, write_deltalake
+from numpy.typing import NDArray
 
 from shadowserve import disk
 from shadowserve.store import journal
@@ -23,6 +25,7 @@ _RESULT = {
     "prediction": _TEXT,
     "score": _NUMBER,
     "probabilities": pa.list_(_NUMBER),
+    "embedding": pa.list_(pa.float32()),
 }
 
 PREDICTIONS = pa.schema(
@@ -54,6 +57,10 @@ WRITER = WriterProperties(
     compression="SNAPPY", max_row_group_size=65_536, column_properties={"features": _BULKY, "id": _BULKY}
 )
 _RETRIES = 100
+
+
+def embeddings(packed: Sequence[bytes | None]) -> list[NDArray[np.float32] | None]:
+    return [None if one is None else np.frombuffer(one, "<f4") for one in packed]
 
 
 class Table:

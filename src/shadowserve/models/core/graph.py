@@ -161,6 +161,7 @@ class Graph:
     def __init__(self) -> None:
         self.words = Words()
         self.problems: dict[Problem, int] = {}
+        self.sources: dict[Value, str] = {}  # for each of a model's features, the input that it comes from
         self._values: dict[object, Value] = {}
 
     def add(self, operation: int, operands: tuple[Value, ...], detail: object = None) -> Value:

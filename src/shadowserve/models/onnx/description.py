@@ -1,5 +1,7 @@
 """What an ONNX file says about itself that ONNX Runtime does not tell: classes, categories and outputs."""
 
+import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +13,9 @@ from shadowserve.names import as_text
 
 _UNCHANGING = {"Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten"}
 _OPEN_ENDED = {"Loop", "Scan", "If", "Range", "ConstantOfShape", "Expand", "Tile"}  # their work can depend on values
+# These take their scale from all the rows of a batch.
+_MIXING = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+_HEAVY_WEIGHTS = 500_000
 _CLASS_ATTRIBUTES = ("classlabels_strings", "classlabels_int64s", "classlabels_ints")
 
 
@@ -28,6 +33,15 @@ def _plain(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
+def half_precision(content: bytes) -> bytes:
+    """The same graph, computing in float16 between inputs and outputs of their own types."""
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    with warnings.catch_warnings(action="ignore"):
+        model = convert_float_to_float16(onnx.load_model_from_string(content), keep_io_types=True)
+    return bytes(model.SerializeToString())
+
+
 class Description:
     def __init__(self, content: bytes) -> None:
         try:
@@ -40,9 +54,11 @@ class Description:
                     f'the tensor "{tensor.name}" is external data, in another file. A bundle holds one file: '
                     "save it with onnx.save(onnx.load(old), new, save_as_external_data=False)."
                 )
+        self.is_heavy = sum(math.prod(tensor.dims) for tensor in _tensors(model)) >= _HEAVY_WEIGHTS
         self._graph = model.graph
         nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
         self.may_stall = any(node.op_type in _OPEN_ENDED for node in nodes)
+        self.mixes_rows = any(node.op_type in _MIXING for node in nodes)
         self._makers = {name: node for node in model.graph.node for name in node.output}
 
     def _origin(self, name: str, through: set[str] = _UNCHANGING) -> str:

@@ -38,7 +38,7 @@ def read(content: bytes) -> "Document":
 
 
 class Document:
-    named = True
+    named, tensors = True, dict[str, tuple[int, ...]]()
 
     def __init__(self, root: Element) -> None:
         version = root.get("version") or "4"

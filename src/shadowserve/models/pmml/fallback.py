@@ -42,7 +42,7 @@ def read(content: bytes) -> "Fallback":
 
 class Fallback:
     engine = "PMML through pypmml and Java, because the compiled core does not cover this file"
-    named = True
+    named, tensors = True, dict[str, tuple[int, ...]]()
 
     def __init__(self, model: Any) -> None:
         self._model = model

@@ -8,6 +8,7 @@ from shadowserve.errors import ModelError, listing
 from shadowserve.models.core.graph import Graph, Value, first_fault
 from shadowserve.models.inputs import Input
 from shadowserve.models.preprocessing.steps import AsMissing, Column, Encode, Fill, OneHot, Preprocessing
+from shadowserve.models.vectors import elements
 
 
 def feature_columns(preprocessing: Preprocessing, features: Sequence[Input]) -> Sequence[str]:
@@ -21,9 +22,18 @@ def build_features(
     graph: Graph, inputs: Sequence[Input], preprocessing: Preprocessing, features: Sequence[Input]
 ) -> tuple[list[Column], Value | None]:
     """A value for each of a model's features, and the fault of rows that a step refuses."""
-    columns = {
-        spec.name: Column(graph.input(index), spec.name, spec.type == "text") for index, spec in enumerate(inputs)
+    columns: dict[str, Column] = {}
+    whole = {
+        name for name, one in zip(feature_columns(preprocessing, features), features, strict=True) if not one.is_scalar
     }
+    for index, spec in enumerate(inputs):
+        is_spread = spec.type == "tensor" and spec.name not in whole
+        values = elements(graph, graph.input(index), spec) if is_spread else {spec.name: graph.input(index)}
+        columns |= {name: Column(value, spec.name, spec.type == "text") for name, value in values.items()}
+    if touched := [step.column for step in preprocessing.steps if whole.intersection([step.column, *step.targets()])]:
+        raise ModelError(
+            f'"{touched[0]}" goes to the network whole, so no step can change it. Put that into the graph.'
+        )
 
     def read(name: str) -> Column:
         if name not in columns:
@@ -40,6 +50,7 @@ def build_features(
             raise ModelError(
                 f'The model takes a {feature.type} as "{feature.name}", but "{column.source}" gives it {held}.'
             )
+    graph.sources = {column.value: column.source for column in chosen}
     return chosen, first_fault(column.fault for column in chosen)
 
 

@@ -73,7 +73,7 @@ class Booster:
             )
 
         names = list(learner.get("feature_names", ()))
-        self.named = bool(names)
+        self.named, self.tensors = bool(names), dict[str, tuple[int, ...]]()
         self.features = _features(names or [f"f{index}" for index in range(count)], learner, model, version)
         if len({feature.name for feature in self.features}) != count:
             raise ModelError(f"it has {count} features, but not as many different names.")

@@ -2,15 +2,23 @@
 
 import math
 
+import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from shadowserve.models.model import Model
 from shadowserve.models.result import SCORE, VALUE, Result
 from shadowserve.services import fit
-from shadowserve.services.gateway.calls import Answer, Calls, Failure, failure
+from shadowserve.services.gateway.calls import Answer, Calls, Embedded, Failure, failure
 from shadowserve.services.gateway.metrics import Metrics
 from shadowserve.services.releases import Loaded
 from shadowserve.store.catalog import Role
+
+
+def _embedded(answer: Answer, embedding: NDArray[np.float32]) -> Answer:
+    embedded = Embedded(*msgspec.structs.astuple(answer))
+    vars(embedded)["embedding"] = embedding.tobytes()
+    return embedded
 
 
 class Arm:
@@ -32,16 +40,18 @@ class Arm:
             result = self.model.predict(np.frombuffer(b"".join(calls.features)).reshape(-1, len(self.model.inputs)))
         else:
             result = self.model.score_json(calls.features, self._binder)
-        outputs, columns = self._outputs, result.lines.T.tolist()
+        outputs, columns = self._outputs, result.lines[:, : self._outputs.embedding.start].T.tolist()
         answers = self._decide(calls.ids, columns, result)
         if outputs.reasons.start != outputs.reasons.stop:
             for answer, reasons in zip(answers, result.reasons, strict=True):
                 answer.reasons = reasons or None
         if outputs.categorical:
-            for field, flags in zip(outputs.categorical, columns[outputs.unseen], strict=True):
+            for field, flags in zip(outputs.categorical, result.lines[:, outputs.unseen].T.tolist(), strict=True):
                 if unseen := flags.count(1.0):
                     self._unseen[f"{self.key}\t{field}"] += unseen
         results: list[Answer | Failure] = [*answers]
+        if outputs.embedding.start != outputs.embedding.stop:
+            results = list(map(_embedded, answers, result.lines[:, outputs.embedding].astype("<f4")))
         if math.isnan(sum(columns[VALUE])):
             for row, problems in result.problems().items():
                 results[row] = failure(calls.ids[row], problems)

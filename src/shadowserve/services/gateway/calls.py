@@ -52,6 +52,10 @@ class Answer(msgspec.Struct, omit_defaults=True, gc=False):
     reasons: list[str] | None = None
 
 
+class Embedded(Answer, dict=True, gc=True):
+    """Has the attribute `embedding`, which is logged. It is no field, so it is not sent."""
+
+
 class Failure(msgspec.Struct):
     id: str | None
     error: str

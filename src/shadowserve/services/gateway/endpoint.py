@@ -11,6 +11,7 @@ import msgspec
 
 from shadowserve.jsontext import decode_features
 from shadowserve.models.json_rows import Json
+from shadowserve.models.model import SLOW_SECONDS, Model
 from shadowserve.names import field_text, plain
 from shadowserve.services.gateway.arms import Arm
 from shadowserve.services.gateway.calls import Answer, Calls, Failure, Job
@@ -35,7 +36,7 @@ class Endpoint:
             for role in (release.champion, *release.split)
         }
         self.champion = self._arms[release.champion.model]
-        models = [arm.model for arm in self._arms.values()]
+        self.models, models = loaded.models, list(loaded.models.values())
         self.inputs = list({spec.name: spec for model in models for spec in model.inputs}.values())
         self.input_names = [spec.name for spec in self.inputs]
         self._hidden = set(map(plain, release.redact))
@@ -43,7 +44,12 @@ class Endpoint:
         self._pseudonyms = pseudonyms if plain(release.entity or "") in self._hidden else None
         reads_fields = release.entity or self._segments or self._hidden
         self.takes_vectors = not reads_fields and self.champion.model.binder.all_numbers
-        self.row_seconds = sum(math.inf if model.may_stall else model.warm_up() for model in models)
+        self.row_values = sum(math.prod(size or 1 for size in spec.shape or ()) for spec in self.inputs)
+        self.row_seconds, self.batch_rows = (
+            sum(map(_row_seconds, models)),
+            release.placement(self.champion.name).batch_rows,
+        )
+        self._embeds = any(model.embeds for model in models)
 
     def serve(self, jobs: Sequence[Job]) -> list[Reply]:
         """Score some requests together, and journal their answers in one write. Their calls are of one kind."""
@@ -117,6 +123,8 @@ class Endpoint:
             entry.scores = predictions
         if self.record.task == "multiclass":
             entry.probabilities = [[*one.probabilities.values()] if one.probabilities else None for one in answers]
+        if self._embeds:
+            entry.embeddings = [getattr(answer, "embedding", None) for answer in answers]
         if self.release.entity is not None:
             entry.entities = [field_text(row, self.release.entity) or None for row in fields]
             if self._pseudonyms is not None:
@@ -152,6 +160,12 @@ class Endpoint:
             first = answering.get(job.calls.ids[0]) if answering and job.calls.ids else None
             self._arms[first or entry.models[0]].seconds.waiting.append(now - job.started)
         return None
+
+
+def _row_seconds(model: Model) -> float:
+    """Infinite for a model that must never be scored on the event loop."""
+    seconds = model.warm_up() if model.is_heavy or not model.may_stall else math.inf
+    return math.inf if model.is_heavy or model.site.on_gpu or seconds > SLOW_SECONDS else seconds
 
 
 def _fields(features: Json) -> dict[str, Any]:

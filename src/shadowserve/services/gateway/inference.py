@@ -4,6 +4,7 @@ The protocol has no nulls, row ids or failures of single rows. Ours: NaN or null
 `row_id` gives ids; and a request in which any row fails is refused whole, with nothing logged.
 """
 
+import base64
 import math
 import struct
 from collections.abc import Sequence
@@ -25,7 +26,8 @@ from shadowserve.services.gateway.replies import JSON, Headers, Reply, RequestEr
 ROW_ID = "row_id"
 _KINDS = {"BOOL": "?", "FP16": "<f2", "FP32": "<f4", "FP64": "<f8", "BYTES": "O"}
 _KINDS |= {f"{sign}INT{8 * size}": f"<{code}{size}" for sign, code in (("", "i"), ("U", "u")) for size in (1, 2, 4, 8)}
-_DATATYPES = {"number": "FP64", "boolean": "BOOL", "text": "BYTES"}
+_DATATYPES = {"number": "FP64", "boolean": "BOOL", "text": "BYTES", "tensor": "FP64", "image": "BYTES"}
+_PICTURES = (b"\x89PNG", b"\xff\xd8\xff")
 _INFINITE = msgspec.Raw(b"1e999")
 _LENGTH = struct.Struct("<I")
 
@@ -85,7 +87,8 @@ def _binary_values(tensor: _Tensor, content: bytes) -> list[Any]:
         texts, at = [], 0
         while at < len(content):
             start, at = at + 4, at + 4 + _LENGTH.unpack_from(content, at)[0]
-            texts.append(content[start:at].decode())
+            item = content[start:at]
+            texts.append((base64.b64encode(item) if item.startswith(_PICTURES) else item).decode())
         if at == len(content):
             return texts
     except (ValueError, struct.error):
@@ -112,15 +115,14 @@ def _read(headers: Headers, body: bytes) -> tuple[_Request, list[list[Any]], int
                 raise _bad(tensor, "has neither data nor binary data within the body")
             values, at = _binary_values(tensor, body[at : at + size]), at + size
         elif values and type(values[0]) is list:
-            if len(shape) != 2 or any(type(row) is not list or len(row) != shape[1] for row in values):
-                raise _bad(tensor, f"has nested data that does not have the shape {shape[:8]}")
-            values = [value for row in values for value in row]
+            for size in shape[1:]:
+                if any(type(row) is not list or len(row) != size for row in values):
+                    raise _bad(tensor, f"has nested data that does not have the shape {shape[:8]}")
+                values = [value for row in values for value in row]
         if shape != [len(values)] and not (
-            len(shape) == 2 and shape[0] >= 0 < shape[1] and shape[0] * shape[1] == len(values)
+            1 < len(shape) <= limits.NESTING and shape[0] >= 0 < min(shape[1:]) and math.prod(shape) == len(values)
         ):
-            raise _bad(
-                tensor, f"has {len(values)} values and the shape {shape[:8]}, where [rows] or [rows, columns] is needed"
-            )
+            raise _bad(tensor, f"has {len(values)} values and the shape {shape[:8]}, whose first axis must be the rows")
         columns.append(values)
     if at != len(body):
         raise RequestError(400, "The body has binary data that belongs to no input.")
@@ -162,7 +164,12 @@ def _calls(endpoint: Endpoint, request: _Request, columns: list[list[Any]], rows
     # One tensor may hold all the inputs side by side. Others beside it are further fields.
     names, single = [], []
     for tensor, values in zip(request.inputs, columns, strict=True):
-        if len(values) == rows and not width == 1 == len(columns):
+        if (whole := _tensor_field(endpoint, tensor, len(columns))) is not None:
+            for size in reversed(tensor.shape[1:]):
+                values = [values[at : at + size] for at in range(0, len(values), size)]
+            names.append(whole)
+            single.append(values)
+        elif len(values) == rows and not width == 1 == len(columns):
             names.append(tensor.name)
             single.append(values)
         elif len(values) == rows * width:
@@ -176,11 +183,23 @@ def _calls(endpoint: Endpoint, request: _Request, columns: list[list[Any]], rows
     return Calls(ids, times, list(map(_as_json, rows_sent)))
 
 
+def _tensor_field(endpoint: Endpoint, tensor: _Tensor, sent: int) -> str | None:
+    """The field whose value, in each row, is a whole vector or tensor; None if its columns are fields."""
+    if sent == len(endpoint.inputs) == 1 and endpoint.inputs[0].shape is not None:
+        return endpoint.inputs[0].name
+    is_own = any(spec.shape is not None and spec.name.casefold() == tensor.name.casefold() for spec in endpoint.inputs)
+    return tensor.name if is_own else None
+
+
+def _finite(value: Any) -> Any:
+    return list(map(_finite, value)) if type(value) is list else _INFINITE if value in (math.inf, -math.inf) else value
+
+
 def _as_json(row: dict[str, Any]) -> bytes:
     """NaN becomes null. Infinity would too, and must not pass for a missing value."""
     text = encode(row)
     if b"null" in text:
-        text = encode({name: _INFINITE if value in (math.inf, -math.inf) else value for name, value in row.items()})
+        text = encode({name: _finite(value) for name, value in row.items()})
     return text
 
 
@@ -237,7 +256,14 @@ def describe(endpoint: Endpoint) -> dict[str, Any]:
         "name": endpoint.name,
         "versions": [endpoint.release_id],
         "platform": "shadowserve",
-        "inputs": [{"name": spec.name, "datatype": _DATATYPES[spec.type], "shape": [-1]} for spec in endpoint.inputs],
+        "inputs": [
+            {
+                "name": spec.name,
+                "datatype": _DATATYPES[spec.type],
+                "shape": [-1, *(size or -1 for size in spec.shape or ())],
+            }
+            for spec in endpoint.inputs
+        ],
         "outputs": [
             {"name": name, "datatype": datatype, "shape": [-1, width] if width else [-1]}
             for name, (datatype, width) in _outputs(endpoint).items()

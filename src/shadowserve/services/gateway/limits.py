@@ -11,5 +11,5 @@ IDLE_SECONDS = 1260.0  # longer than Java's pool keeps a connection, so that cal
 # Past these, the answer is 503.
 CONNECTIONS = 4096
 HELD_BYTES = 128 << 20  # of bodies that are being read or are waiting
-WAITING = 64  # per endpoint: requests that are too slow to score on the event loop
+WAITING = 256  # per endpoint: requests that are too slow to score on the event loop
 WAIT_SECONDS = 10.0

@@ -56,7 +56,7 @@ def _add(calls: Calls, row: _Row) -> Failure | None:
 
 
 def _reply(results: list[Answer | Failure]) -> Reply:
-    return 200 if type(results[0]) is Answer else 422, JSON, encode(results[0])
+    return 422 if type(results[0]) is Failure else 200, JSON, encode(results[0])
 
 
 def _batch_reply(unread: list[Failure | None], results: list[Answer | Failure]) -> Reply:
@@ -96,8 +96,6 @@ def describe(endpoint: Endpoint) -> dict[str, Any]:
         ],
         "split": [{"model": one.model, "threshold": one.threshold, "share": one.share} for one in release.split],
         "entity": release.entity,
-        "inputs": [
-            {"name": one.name, "type": one.type, "optional": one.optional, "categories": one.categories}
-            for one in endpoint.inputs
-        ],
+        "inputs": [one.document() for one in endpoint.inputs],
+        "devices": {name: model.site.device for name, model in endpoint.models.items()},
     }

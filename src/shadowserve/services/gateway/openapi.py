@@ -51,9 +51,17 @@ def _operation(name: str, summary: str, reply: Schema, body: Schema | None = Non
 
 
 def _input(spec: Input) -> Schema:
-    kind = "string" if spec.type == "text" else spec.type
-    return {"type": [kind, "null"] if spec.optional else kind} | (
-        {"examples": spec.categories[:20]} if spec.categories else {}
+    schema: Schema = {"type": "string" if spec.type in ("text", "image") else "boolean"}
+    if spec.type in ("number", "tensor"):
+        schema = _NUMBER
+        for size in reversed(spec.shape or ()):
+            schema = _array(schema, **({} if size is None else {"minItems": size, "maxItems": size}))
+    if spec.type == "image":
+        schema["contentEncoding"] = "base64"
+    return (
+        schema
+        | ({"type": [schema["type"], "null"]} if spec.optional else {})
+        | ({"examples": spec.categories[:20]} if spec.categories else {})
     )
 
 

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import msgspec
 
+from shadowserve.errors import DeviceError
 from shadowserve.services.logs import log_crash
 
 Headers: TypeAlias = dict[bytes, bytes]  # names in lower case
@@ -31,6 +32,9 @@ class RequestError(Exception):
 def reply_for(error: Exception) -> Reply:
     if isinstance(error, RequestError):
         return error.reply
+    if isinstance(error, DeviceError):
+        log_crash("a device failed", error)
+        return RequestError(503, str(error)).reply
     log_crash("request failed", error)
     return RequestError(500, "The gateway failed on this request, and logged no prediction for it.").reply
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from shadowserve.errors import ShadowserveError
 from shadowserve.models.model import Model
+from shadowserve.placement import Placement
 from shadowserve.project import Project
 from shadowserve.services import fit, history
 from shadowserve.services.gateway.endpoint import Endpoint
@@ -32,17 +33,17 @@ class Roster:
 
     def __init__(self, project: Project, build: Callable[[Loaded], Endpoint]) -> None:
         self._project, self._catalog, self._build = project, Catalog(project.data), build
-        self._models: dict[str, tuple[object, Model]] = {}
+        self._models: dict[tuple[str, Placement], tuple[object, Model]] = {}
         self._planner = Planner(project, self._catalog, self._load)
         self._absent: set[str] = set()
         self.entries: dict[str, Entry] = {}
 
-    def _load(self, name: str) -> Model:
+    def _load(self, name: str, placement: Placement) -> Model:
         """Endpoints share a model for as long as its files stay as they were."""
-        signature = sorted(_stamp(entry) for entry in os.scandir(self._project.bundle(name)))
-        if self._models.get(name, (None,))[0] != signature:
-            self._models[name] = signature, fit.load_bundle(self._project, name)
-        return self._models[name][1]
+        key, signature = (name, placement), sorted(_stamp(entry) for entry in os.scandir(self._project.bundle(name)))
+        if self._models.get(key, (None,))[0] != signature:
+            self._models[key] = signature, fit.load_bundle(self._project, name, placement)
+        return self._models[key][1]
 
     def _signatures(self) -> dict[str, list[object]]:
         signatures: dict[str, list[object]] = {}
@@ -74,9 +75,9 @@ class Roster:
             self.entries = {name: entry for name, entry in self.entries.items() if name not in gone}
             log.info("endpoints removed", endpoints=sorted(gone))
         if changed or gone:
-            releases = [entry.endpoint.release for entry in self.entries.values() if entry.endpoint is not None]
-            used = {role.model for release in releases for role in (release.champion, *release.split)}
-            self._models = {name: model for name, model in self._models.items() if name in used}
+            serving = [entry.endpoint for entry in self.entries.values() if entry.endpoint is not None]
+            used = {model for endpoint in serving for model in endpoint.models.values()}
+            self._models = {key: kept for key, kept in self._models.items() if kept[1] in used}
 
     def _read(self, name: str, signature: object) -> Entry:
         old = self.entries.get(name, Entry(None, None, None))
@@ -109,11 +110,18 @@ class Roster:
         history.note_serving(self._project, loaded.release)
         self._catalog.set_last_good(loaded.release)
         log.info("serving", endpoint=endpoint.name, release=endpoint.release_id, champion=loaded.release.champion.model)
+        for name, model in loaded.models.items():
+            if model.site.nodes:
+                log.info("device", endpoint=endpoint.name, model=name, device=model.site.device, why=model.site.reason)
         return endpoint
 
     def notices(self) -> dict[str, EndpointNotice]:
         return {
-            name: EndpointNotice(None if entry.endpoint is None else entry.endpoint.release_id, entry.problem)
+            name: EndpointNotice(None, entry.problem)
+            if (endpoint := entry.endpoint) is None
+            else EndpointNotice(
+                endpoint.release_id, entry.problem, {key: one.site.device for key, one in endpoint.models.items()}
+            )
             for name, entry in self.entries.items()
         }
 

@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 from shadowserve.services.gateway import inference, metrics, native, openapi
 from shadowserve.services.gateway.access import Access, Right
 from shadowserve.services.gateway.endpoint import Endpoint
+from shadowserve.services.gateway.lanes import Lane
 from shadowserve.services.gateway.replies import Handler, Headers, Reply, RequestError, Respond, json_reply
 from shadowserve.services.gateway.scoring import Protocol, Scoring
 
@@ -37,7 +38,8 @@ class Routes:
     def __init__(self, worker: "Worker") -> None:
         self._worker, self._access = worker, Access()
         self._requests = worker.metrics.counters["requests"]
-        self._scoring = Scoring(worker.lanes, self._requests)
+        self._scoring = Scoring(self._requests)
+        self._labels, self._scrapes = Lane(patience=150), Lane()
         self._find = lru_cache(4096)(self._match)
         server = {"name": "shadowserve", "version": version("shadowserve"), "extensions": ["binary_tensor_data"]}
         self._routes = [
@@ -127,10 +129,10 @@ class Routes:
 
     def _label(self, path: tuple[str], _: Headers, body: bytes, respond: Respond) -> None:
         work = partial(self._worker.labeller.take, self._endpoint(*path).name, body)
-        self._worker.lanes.run("/labels", work, respond, patience=150)
+        self._labels.add(work, respond)
 
     def _metrics(self, _path: object, _headers: Headers, _body: bytes, respond: Respond) -> None:
-        self._worker.lanes.run("/metrics", lambda: (200, metrics.CONTENT_TYPE, self._worker.scrape()), respond)
+        self._scrapes.add(lambda: (200, metrics.CONTENT_TYPE, self._worker.scrape()), respond)
 
     def _unready(self) -> str | None:
         serving, failure = self._serving(), self._worker.journal.failure

@@ -15,7 +15,6 @@ from shadowserve.services.gateway import metrics
 from shadowserve.services.gateway.connection import Traffic
 from shadowserve.services.gateway.endpoint import Endpoint
 from shadowserve.services.gateway.labelling import Labeller
-from shadowserve.services.gateway.lanes import Lanes
 from shadowserve.services.gateway.roster import Roster
 from shadowserve.services.gateway.routes import Routes
 from shadowserve.services.shadow.daemons import Keeper
@@ -36,7 +35,7 @@ class Worker:
         sys.setswitchinterval(0.0005)
         self._data, self._gateway = project.data, os.getppid()
         self._stopping, self._posting = threading.Event(), threading.Lock()
-        self.journal, self.metrics, self.lanes = Journal(project.data), metrics.Metrics(), Lanes()
+        self.journal, self.metrics = Journal(project.data), metrics.Metrics()
         self.labeller, self._keeper, pseudonyms = Labeller(project), Keeper(project), Pseudonyms(project.data)
         self.roster = Roster(project, lambda loaded: Endpoint(loaded, self.journal, self.metrics, pseudonyms))
         self.roster.refresh()
@@ -86,7 +85,6 @@ class Worker:
     def close(self) -> None:
         """Every answer is in the journal already; the next sealer, or any command, moves it to the store."""
         self._stopping.set()
-        self.lanes.close()
         for thread in self._threads:
             thread.join()
         self._keeper.close()

@@ -16,7 +16,7 @@ from shadowserve.services.notices import ModelNotice, ScorerNotice
 from shadowserve.services.shadow.pool import ROW_COLUMNS, ScorerPool, UnusableError
 from shadowserve.services.shadow.scorer import Scorer, lock_path
 from shadowserve.store import mirror
-from shadowserve.store.queries import endpoint_views
+from shadowserve.store.queries import endpoint_views, rows_at_once
 from shadowserve.store.sealer import seal
 from shadowserve.store.sql import quoted
 from shadowserve.store.tables import Store
@@ -74,7 +74,8 @@ def backfill(
         endpoint_views(store, endpoint, since) as connection,
     ):
         shares = mirror.shares_by_model(store.catalog.releases()).get(model, {})
-        for batch in connection.sql(query).to_arrow_reader(_BACKFILL_ROWS):
+        count = rows_at_once(connection, _BACKFILL_ROWS)
+        for batch in connection.sql(query).to_arrow_reader(count):
             rows = pa.table(batch).filter(mirror.mirrored(batch, model, shares) == 0)
             rows, results, careful = rows.append_column("probability", [np.ones(len(rows))]), [], False
             while len(rows):

@@ -16,10 +16,11 @@ from shadowserve.errors import ProjectError
 from shadowserve.project import Project
 from shadowserve.services.children import IDLE, Child, ChildError, Limits
 from shadowserve.services.shadow.messages import Reply, Request
-from shadowserve.store.tables import SCORES
+from shadowserve.store.tables import SCORES, embeddings
 
 MOST_PROCESSES = 4
 ROW_COLUMNS = ("source", "sequence", "endpoint", "received", "release", "model", "features")
+_MESSAGE_BYTES = 16 << 20
 _PATIENCE_SECONDS = 1.0  # for a busy process, before another is started
 
 
@@ -35,7 +36,8 @@ class RefusedError(UnusableError):
 class Scored:
     rows: pa.Table  # those that were given, or the first of them
     scores: pa.Table
-    seconds: float | None
+    seconds: float | None = None
+    device: str | None = None
 
 
 def _setting(name: str, default: float) -> float:
@@ -110,9 +112,10 @@ class ScorerPool:
         Raises ChildError if the process fails. Then call again with `careful`: the rows are scored one by
         one, and one that fails again gets that as its error.
         """
-        releases = rows["release"].combine_chunks().dictionary_encode()
         if careful:
             return self._score_each(model, rows)
+        rows = rows[: 1 + int(np.searchsorted(np.cumsum(pc.binary_length(rows["features"])), _MESSAGE_BYTES))]
+        releases, device = rows["release"].combine_chunks().dictionary_encode(), None
         # Rows of one release go together, and only a beginning of `rows` may count as done.
         parts, done, seconds = [], len(rows), None
         for index, release in enumerate(releases.dictionary.to_pylist()):
@@ -122,9 +125,9 @@ class ScorerPool:
                 reply = self._ask(model, release, own["features"])
                 parts.append((positions[: len(reply.errors)], _table(own, model, reply)))
                 done = int(positions[len(reply.errors)]) if len(reply.errors) < len(positions) else done
-                seconds = reply.seconds or seconds
+                seconds, device = reply.seconds or seconds, reply.device
         order = np.argsort(np.concatenate([positions for positions, _ in parts]))[:done]
-        return Scored(rows[:done], pa.concat_tables([table for _, table in parts]).take(order), seconds)
+        return Scored(rows[:done], pa.concat_tables([table for _, table in parts]).take(order), seconds, device)
 
     def _score_each(self, model: str, rows: pa.Table) -> Scored:
         tables, started = list[pa.Table](), time.monotonic()
@@ -142,7 +145,7 @@ class ScorerPool:
             tables.append(_table(row, model, reply))
         if self._is_closed:
             raise UnusableError("the scorer is stopping")
-        return Scored(rows[: len(tables)], pa.concat_tables(tables).combine_chunks(), None)
+        return Scored(rows[: len(tables)], pa.concat_tables(tables).combine_chunks())
 
     def close(self) -> None:
         with self._changed:
@@ -165,6 +168,7 @@ def _table(rows: pa.Table, model: str, reply: Reply) -> pa.Table:
         "prediction": reply.predictions,
         "score": reply.scores,
         "probabilities": reply.probabilities,
+        "embedding": embeddings(reply.embeddings) or [None] * count,
         "error": reply.errors,
     }
     columns |= {name: pa.array(values, SCORES.field(name).type, from_pandas=True) for name, values in results.items()}

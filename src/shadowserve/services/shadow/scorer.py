@@ -30,10 +30,12 @@ from shadowserve.services.shadow.pool import (
 from shadowserve.store import mirror
 from shadowserve.store.catalog import Catalog
 from shadowserve.store.sql import among, quoted
-from shadowserve.store.tables import SCORES, Store
+from shadowserve.store.tables import PREDICTIONS, SCORES, Store
 
-_WINDOW = 32_768  # sequence numbers that are read together
+_WINDOW = 32_768  # sequence numbers that are read together, if their rows are small
+_WINDOW_BYTES = 96 << 20
 _COLUMNS = (*ROW_COLUMNS, "prediction")
+_SCHEMA = pa.schema(map(PREDICTIONS.field, _COLUMNS))
 _MOST_WINDOWS = 8  # in memory at once
 _LONGEST_PAUSE = 10.0
 
@@ -127,9 +129,7 @@ class Scorer:
             if job.rows is None and job.position < sealed and time.monotonic() >= job.resume_at:
                 groups.setdefault(job.position, []).append(job)
         for start in sorted(groups, reverse=True)[:_MOST_WINDOWS]:
-            end = min(start + _WINDOW, sealed)
-            predicate = f"sequence >= {start} AND sequence < {end} AND {self._predicate(groups[start])}"
-            window = self._store.predictions.read(_COLUMNS, predicate).sort_by("sequence")
+            window, end = self._window(start, min(start + _WINDOW, sealed), groups[start])
             present = set(window["release"].unique().to_pylist())
             for job in groups[start]:
                 job.end = end
@@ -140,6 +140,20 @@ class Scorer:
                 rows = window.append_column("probability", [probability])
                 self._keep(job, rows if probability.all() else rows.filter(probability > 0))
         return bool(groups)
+
+    def _window(self, start: int, end: int, jobs: list[_Job]) -> tuple[pa.Table, int]:
+        """Rows in order, and where they end: sooner than asked, if they are too large to hold."""
+        while True:
+            batches, size = [], 0
+            for batch in self._store.predictions.scan(
+                _COLUMNS, f"sequence >= {start} AND sequence < {end} AND {self._predicate(jobs)}"
+            ):
+                batches.append(batch)
+                if (size := size + batch.nbytes) > _WINDOW_BYTES and end - start > 1:
+                    break
+            else:
+                return pa.Table.from_batches(batches, _SCHEMA).sort_by("sequence"), end
+            end = start + max(min(sum(map(len, batches)), end - start) // 2, 1)
 
     def _keep(self, job: _Job, rows: pa.Table) -> None:
         job.rows = rows if len(rows) else None
@@ -175,6 +189,7 @@ class Scorer:
         job.failures, job.notice.failure = 0, broken[0].as_py() if len(broken) else None
         job.notice.is_stuck = len(broken) > 0 and len(scored.rows) == 1 and job.notice.failure == previous
         job.notice.seconds, job.resume_at = scored.seconds or job.notice.seconds, time.monotonic()
+        job.notice.device = scored.device or job.notice.device
         self._results.append(scored.scores)
         _count(job, scored, self._store.catalog)
         self._keep(job, job.rows[len(scored.rows) :])

@@ -1,0 +1,135 @@
+"""Neural networks, beside a BentoML service with adaptive batching and beside bare ONNX Runtime. Needs wrk.
+
+The pretrained ones are taken from NETWORKS, a folder in which both of examples/networks/ have been run.
+"""
+
+import csv
+import json
+import os
+import shutil
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import numpy as np
+from PIL import Image
+from sklearn.datasets import load_sample_image
+
+from tests import networks
+from tests.support import ROOT, Gateway, free_port, has_gpu, write_service
+
+from .measuring import choose, heading, line, scratch
+from .peers.bento_batching import Network
+from .serving import AUTHORIZED, KEYS, peer, wrk
+
+CALLERS = 32
+
+
+def texts():
+    """Reviews of one to four sentences."""
+    with (ROOT / "examples/networks/reviews.csv").open() as file:
+        sentences, random = [row["text"] for row in csv.DictReader(file)], np.random.default_rng(0)
+    return [" ".join(random.choice(sentences, random.integers(1, 5))) for _ in range(256)]
+
+
+def pictures():
+    photographs = [Image.fromarray(load_sample_image(name)) for name in ("china.jpg", "flower.jpg")]
+    return [
+        networks.sent(photographs[at % 2].crop((at, at, 500 + at, 360 + at)), "JPEG", quality=90) for at in range(64)
+    ]
+
+
+def workloads(folder):
+    """Each is a title, a model, its input's name, and values for it."""
+    networks.pack_heavy(folder, "mlp", widths=(30, 128, 64))
+    yield "A small MLP", "mlp", "x", np.random.default_rng(0).normal(size=(2048, 30)).round(4).tolist()
+    if "NETWORKS" not in os.environ:
+        print("Set NETWORKS to measure DistilBERT and ResNet too.", file=sys.stderr)
+        return
+    for title, name, field, values in (
+        ("DistilBERT", "distilbert", "text", texts),
+        ("ResNet-50", "resnet", "image", pictures),
+    ):
+        shutil.copytree(Path(os.environ["NETWORKS"], "models", name), folder / "models" / name)
+        yield title, name, field, values()
+
+
+def bare(bundle, device, values):
+    """Rows a second on tensors that are ready, at the best size of batch, with texts of like length together."""
+    network, rates = Network(bundle, device), {}
+    for size in (1, 4, 8, 16, CALLERS):
+        groups = [sorted(values[at : at + CALLERS], key=len) for at in range(0, len(values), CALLERS)]
+        feeds = [network.feed(group[at : at + size]) for group in groups for at in range(0, CALLERS, size)]
+        network.session.run(None, feeds[0])
+        started, passes = time.perf_counter(), 0
+        while time.perf_counter() - started < 2:
+            passes += bool([network.session.run(None, feed) for feed in feeds])
+        rates[size] = passes * len(values) / (time.perf_counter() - started)
+    return max(rates.values())
+
+
+def measure(url, bodies, documents, seconds):
+    """Requests a second, and the median milliseconds of a lone request."""
+    bodies.write_text("".join(json.dumps(document) + "\n" for document in documents))
+
+    def run(connections, seconds):
+        outcome = wrk(url, bodies, connections, seconds)
+        # This waits until the requests that wrk left behind are done.
+        httpx.post(url, json=documents[0], headers=AUTHORIZED, timeout=60, trust_env=False).raise_for_status()
+        return outcome
+
+    run(CALLERS, 4)  # BentoML learns its batch size
+    # Each caller is always waiting, so the rate follows from the mean latency, however the last batch falls.
+    rate = CALLERS / run(CALLERS, seconds)["mean"] * 1e6
+    return rate, statistics.median(run(1, 2)["median"] / 1000 for _ in range(3))
+
+
+def bentoml(folder, bundle, device, values, batch, seconds):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    command = [sys.executable, "-m", "bentoml", "serve", "benchmarks.peers.bento_batching:Batching", "--host=127.0.0.1"]
+    settings = {"BUNDLE": str(bundle), "DEVICE": device, "BATCH": str(batch), "BENTOML_HOME": str(folder / "home")}
+    with peer([*command, f"--port={port}"], f"{url}/readyz", folder, **settings):
+        documents = [{"values": [value]} for value in values]
+        (score,) = httpx.post(f"{url}/predict", json=documents[0], trust_env=False, timeout=60).json()
+        return (*measure(f"{url}/predict", folder / "bodies", documents, seconds), score)
+
+
+def compare(device):
+    heading("Model", "Server", "Requests/s", "Median ms, alone")
+    with scratch() as folder:
+        for title, name, field, values in workloads(folder):
+            bundle, seconds = folder / "models" / name / "1", 5 if name == "mlp" else 16
+            runs = [bentoml(folder, bundle, device, values, batch, seconds) for batch in (8, CALLERS)]
+            theirs = max(run[0] for run in runs), min(run[1] for run in runs)
+            shutil.rmtree(folder / ".shadowserve", ignore_errors=True)
+            write_service(folder, "net", json.dumps({"champion": {"model": f"{name}:1", "device": device}}))
+            with Gateway(folder, env=KEYS) as gateway:
+                url, documents = (
+                    f"{gateway.url}/v1/endpoints/net/predict",
+                    [{"features": {field: one}} for one in values],
+                )
+                score = gateway.client.post(url, json=documents[0], headers=AUTHORIZED).json()["score"]
+                assert min(abs(runs[0][2] - one) for one in (score, 1 - score)) < 1e-4
+                ours = measure(url, folder / "bodies", documents, seconds)
+            ceiling = bare(bundle, device, values)
+            line(title, "BentoML", f"{theirs[0]:,.1f}", f"{theirs[1]:.2f}")
+            line("", "Bare ONNX Runtime", f"{ceiling:,.1f}", "")
+            ratios = f"{ours[0] / theirs[0]:.2f} times BentoML, {ours[0] / ceiling:.0%} of bare"
+            line("", "Shadowserve", f"{ours[0]:,.1f} ({ratios})", f"{ours[1]:.2f}")
+
+
+def cpu():
+    compare("cpu")
+
+
+def gpu():
+    if has_gpu():
+        compare("cuda")
+    else:
+        print("Skipped: this needs an NVIDIA GPU.")
+
+
+if __name__ == "__main__":
+    choose([cpu, gpu])
