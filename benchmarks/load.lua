@@ -15,7 +15,6 @@ end
 
 function done(summary, latency)
   local errors = summary.errors
-  print(string.format('{"requests": %d, "seconds": %f, "median": %f, "mean": %f, "failed": %d}', summary.requests,
-    summary.duration / 1e6, latency:percentile(50), latency.mean,
-    errors.status + errors.read + errors.write + errors.connect))
+  print(string.format('{"requests": %d, "seconds": %f, "median": %f, "failed": %d}', summary.requests,
+    summary.duration / 1e6, latency:percentile(50), errors.status + errors.read + errors.write + errors.connect))
 end

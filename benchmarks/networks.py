@@ -4,13 +4,18 @@ The pretrained ones are taken from NETWORKS, a folder in which both of examples/
 """
 
 import csv
+import http.client
 import json
 import os
 import shutil
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import cycle, islice
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 import numpy as np
@@ -22,9 +27,10 @@ from tests.support import ROOT, Gateway, free_port, has_gpu, write_service
 
 from .measuring import choose, heading, line, scratch
 from .peers.bento_batching import Network
-from .serving import AUTHORIZED, KEYS, peer, wrk
+from .serving import AUTHORIZED, KEYS, peer, rate, wrk
 
 CALLERS = 32
+COUNTS = {"distilbert": 768, "resnet": 192}
 
 
 def texts():
@@ -70,38 +76,54 @@ def bare(bundle, device, values):
     return max(rates.values())
 
 
-def measure(url, bodies, documents, seconds):
-    """Requests a second, and the median milliseconds of a lone request."""
-    bodies.write_text("".join(json.dumps(document) + "\n" for document in documents))
+def send_all(url, bodies, callers):
+    """Each request's seconds. A timed run would cut the last of the large batches off, so these all finish."""
+    address, waiting = urlsplit(url), iter(bodies)
 
-    def run(connections, seconds):
-        outcome = wrk(url, bodies, connections, seconds)
-        # This waits until the requests that wrk left behind are done.
-        httpx.post(url, json=documents[0], headers=AUTHORIZED, timeout=60, trust_env=False).raise_for_status()
-        return outcome
+    def call(_):
+        spans = []
+        with closing(http.client.HTTPConnection(address.netloc)) as connection:
+            for body in waiting:
+                started = time.perf_counter()
+                connection.request("POST", address.path, body, AUTHORIZED | {"Content-Type": "application/json"})
+                reply = connection.getresponse()
+                assert reply.read() and reply.status == 200, reply.status
+                spans.append(time.perf_counter() - started)
+        return spans
 
-    run(CALLERS, 4)  # BentoML learns its batch size
-    # Each caller is always waiting, so the rate follows from the mean latency, however the last batch falls.
-    rate = CALLERS / run(CALLERS, seconds)["mean"] * 1e6
-    return rate, statistics.median(run(1, 2)["median"] / 1000 for _ in range(3))
+    with ThreadPoolExecutor(callers) as pool:
+        return [span for spans in pool.map(call, range(callers)) for span in spans]
 
 
-def bentoml(folder, bundle, device, values, batch, seconds):
+def measure(url, file, documents, count):
+    """Requests a second, and the median milliseconds of a lone request. Without a count, wrk sends them."""
+    bodies = [json.dumps(document).encode() for document in documents]
+    if count is None:
+        file.write_bytes(b"\n".join(bodies))
+        rates = [rate(url, file) for _ in range(3)]
+        return statistics.median(rates), wrk(url, file, 1, 3)["median"] / 1000
+    send_all(url, islice(cycle(bodies), count // 3), CALLERS)  # BentoML learns its batch size
+    started = time.perf_counter()
+    send_all(url, islice(cycle(bodies), count), CALLERS)
+    return count / (time.perf_counter() - started), 1000 * statistics.median(send_all(url, bodies[:64], 1))
+
+
+def bentoml(folder, bundle, device, values, batch, count):
     url = f"http://127.0.0.1:{(port := free_port())}"
     command = [sys.executable, "-m", "bentoml", "serve", "benchmarks.peers.bento_batching:Batching", "--host=127.0.0.1"]
     settings = {"BUNDLE": str(bundle), "DEVICE": device, "BATCH": str(batch), "BENTOML_HOME": str(folder / "home")}
     with peer([*command, f"--port={port}"], f"{url}/readyz", folder, **settings):
         documents = [{"values": [value]} for value in values]
         (score,) = httpx.post(f"{url}/predict", json=documents[0], trust_env=False, timeout=60).json()
-        return (*measure(f"{url}/predict", folder / "bodies", documents, seconds), score)
+        return (*measure(f"{url}/predict", folder / "bodies", documents, count), score)
 
 
 def compare(device):
     heading("Model", "Server", "Requests/s", "Median ms, alone")
     with scratch() as folder:
         for title, name, field, values in workloads(folder):
-            bundle, seconds = folder / "models" / name / "1", 5 if name == "mlp" else 16
-            runs = [bentoml(folder, bundle, device, values, batch, seconds) for batch in (8, CALLERS)]
+            bundle, count = folder / "models" / name / "1", COUNTS.get(name)
+            runs = [bentoml(folder, bundle, device, values, batch, count) for batch in (8, CALLERS)]
             theirs = max(run[0] for run in runs), min(run[1] for run in runs)
             shutil.rmtree(folder / ".shadowserve", ignore_errors=True)
             write_service(folder, "net", json.dumps({"champion": {"model": f"{name}:1", "device": device}}))
@@ -112,7 +134,7 @@ def compare(device):
                 )
                 score = gateway.client.post(url, json=documents[0], headers=AUTHORIZED).json()["score"]
                 assert min(abs(runs[0][2] - one) for one in (score, 1 - score)) < 1e-4
-                ours = measure(url, folder / "bodies", documents, seconds)
+                ours = measure(url, folder / "bodies", documents, count)
             ceiling = bare(bundle, device, values)
             line(title, "BentoML", f"{theirs[0]:,.1f}", f"{theirs[1]:.2f}")
             line("", "Bare ONNX Runtime", f"{ceiling:,.1f}", "")

@@ -9,7 +9,6 @@ from onnx import TensorProto
 from onnx.helper import make_node
 from PIL import Image
 from scipy.special import softmax
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import shadowserve
 
@@ -77,11 +76,22 @@ def pack_pictures(project, name="pictures", seed=0, **options):
 def text_files(folder, masked=True, length="tokens"):
     """The mean of the tokens' vectors. Unless `masked`, it wrongly counts the padding."""
     folder.mkdir(exist_ok=True)
-    tokenizer = Tokenizer(models.WordLevel({word: at for at, word in enumerate(WORDS)}, "[UNK]"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.post_processor = processors.TemplateProcessing("[CLS] $A", "[CLS] $A $B", special_tokens=[("[CLS]", 2)])
-    tokenizer.add_special_tokens(WORDS[:3])
-    tokenizer.save(str(folder / "tokenizer.json"))
+    start = {"SpecialToken": {"id": "[CLS]", "type_id": 0}}
+    first, second = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
+    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False) | {"special": True}
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": [{"id": at, "content": word, **flags} for at, word in enumerate(WORDS[:3])],
+        "pre_tokenizer": {"type": "Whitespace"},
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": [start, first],
+            "pair": [start, first, second],
+            "special_tokens": {"[CLS]": {"id": "[CLS]", "ids": [2], "tokens": ["[CLS]"]}},
+        },
+        "model": {"type": "WordLevel", "vocab": {word: at for at, word in enumerate(WORDS)}, "unk_token": "[UNK]"},
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     (folder / "tokenizer_config.json").write_text(json.dumps({"model_max_length": 30, "pad_token": "[PAD]"}))
     nodes = [
         make_node("Gather", ["table", "input_ids"], ["vectors"]),
