@@ -27,7 +27,7 @@ from tests.support import ROOT, Gateway, free_port, has_gpu, write_service
 
 from .measuring import choose, heading, line, scratch
 from .peers.bento_batching import Network
-from .serving import AUTHORIZED, KEYS, peer, rate, wrk
+from .serving import AUTHORIZED, KEYS, peer, rate
 
 CALLERS = 32
 COUNTS = {"distilbert": 768, "resnet": 192}
@@ -98,14 +98,16 @@ def send_all(url, bodies, callers):
 def measure(url, file, documents, count):
     """Requests a second, and the median milliseconds of a lone request. Without a count, wrk sends them."""
     bodies = [json.dumps(document).encode() for document in documents]
+    # The lone requests go first: after a load, BentoML has learned to wait for company.
+    send_all(url, bodies[:32], 1)
+    alone = 1000 * statistics.median(send_all(url, islice(cycle(bodies), 64 if count else 1000), 1))
     if count is None:
         file.write_bytes(b"\n".join(bodies))
-        rates = [rate(url, file) for _ in range(3)]
-        return statistics.median(rates), wrk(url, file, 1, 3)["median"] / 1000
+        return statistics.median(rate(url, file) for _ in range(3)), alone
     send_all(url, islice(cycle(bodies), count // 3), CALLERS)  # BentoML learns its batch size
     started = time.perf_counter()
     send_all(url, islice(cycle(bodies), count), CALLERS)
-    return count / (time.perf_counter() - started), 1000 * statistics.median(send_all(url, bodies[:64], 1))
+    return count / (time.perf_counter() - started), alone
 
 
 def bentoml(folder, bundle, device, values, batch, count):

@@ -7,7 +7,7 @@ import numpy as np
 from shadowserve.models.onnx.feeds import Tensors
 
 # A processor pays for each token of padding, and gains nothing from a batch that outgrows its cache.
-_CPU_WASTE, _CPU_TOKENS = 0.1, 1024
+_CPU_WASTE, _CPU_TOKENS, _CPU_BYTES = 0.1, 1024, 5 << 20
 _GPU_WASTE, _GPU_TOKENS = 0.75, 16_384
 
 
@@ -23,11 +23,12 @@ def batches(rows: Mapping[int, Tensors], padding: Mapping[str, int], most: int, 
         shapes = tuple(tensor.shape for name, tensor in rows[index].items() if name not in padding)
         kinds.setdefault(shapes, []).append(index)
     for alike in kinds.values():
-        batch, tokens = list[int](), 0
+        batch, tokens, size = list[int](), 0, sum(tensor.nbytes for tensor in rows[alike[0]].values())
+        limit = most if on_gpu else min(most, _CPU_BYTES // size)
         for index in alike:
             length = _length(rows[index], padding)
             padded = length * (len(batch) + 1)
-            if batch and (len(batch) >= most or padded > most_tokens or tokens + length < (1 - waste) * padded):
+            if batch and (len(batch) >= limit or padded > most_tokens or tokens + length < (1 - waste) * padded):
                 yield batch
                 batch, tokens = [], 0
             batch.append(index)
