@@ -13,7 +13,7 @@ import pyarrow.parquet
 from shadowserve import times
 from shadowserve.store import upkeep
 from shadowserve.store.sealer import seal
-from shadowserve.store.tables import Store
+from shadowserve.store.tables import Store, scored_mark
 from tests import lending
 from tests.eval.tables import traffic
 from tests.store.logs import Log
@@ -73,7 +73,7 @@ def write_log(folder):
                 for field in store.scores.schema
             }
             columns |= {"sequence": pa.arange(first, first + len(batch)), "score": batch["new"]}
-            store.scores.append(pa.table(columns), {store.scored_mark("piped:1"): first + len(batch)})
+            store.scores.append(pa.table(columns), {scored_mark(store.source, "piped:1"): first + len(batch)})
     for table in store.tables:
         upkeep.compact(table, 1)
     return cost(*SHADOWSERVE, "labels", "loans", "labels.parquet", "--label=y", cwd=folder)

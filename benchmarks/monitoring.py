@@ -11,7 +11,7 @@ import shadowserve
 from shadowserve import times
 from shadowserve.project import Project
 from shadowserve.services.releases import Planner
-from shadowserve.store.tables import Store
+from shadowserve.store.tables import Store, scored_mark, sealed_mark
 from tests.monitoring.replays import replay
 from tests.support import chromium, write_service
 
@@ -65,8 +65,10 @@ def write_logs(folder, endpoints, each):
         same |= {"source": store.source, "probability": 1.0}
         answers = {"id": ids, "time": received, "features": features.take(drawn), "score": first[drawn]}
         answers |= {"release": pa.array(releases).take(owners), "prediction": (first[drawn] >= 0.5).astype(int)}
-        _append(store.predictions, _PART, {store.sealed_mark: start + _PART}, model="first:1", **same, **answers)
-        marks = {store.scored_mark("second:1"): start + _PART}
+        _append(
+            store.predictions, _PART, {sealed_mark(store.source): start + _PART}, model="first:1", **same, **answers
+        )
+        marks = {scored_mark(store.source, "second:1"): start + _PART}
         _append(store.scores, _PART, marks, model="second:1", score=second[drawn], **same)
         _append(store.labels, _PART, id=ids, label=labels[drawn], origin="benchmark", **same)
 

@@ -17,7 +17,7 @@ from shadowserve import times
 from shadowserve.services.shadow.scorer import Scorer
 from shadowserve.store import upkeep
 from shadowserve.store.sealer import seal
-from shadowserve.store.tables import Store
+from shadowserve.store.tables import Store, scored_mark
 from tests import lending
 from tests.services.conftest import SERVICES
 from tests.services.faults import SERVICE, WORKER
@@ -76,7 +76,7 @@ def freshness(seconds=60):
             ) as load:
                 while load.poll() is None:
                     store.refresh()
-                    marks = [store.scores.mark(store.scored_mark(name)) for name in ("second:1", "third:1")]
+                    marks = [store.scores.mark(scored_mark(store.source, name)) for name in ("second:1", "third:1")]
                     looks.append((times.now(), min(marks)))
                     time.sleep(0.5)
             serving.caught_up(gateway, 2)

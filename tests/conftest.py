@@ -5,6 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from . import lending
+from .storage import Storage
+from .support import need_program
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -26,3 +28,10 @@ def new_project(tmp_path_factory):
 @pytest.fixture
 def project(new_project):
     return new_project()
+
+
+@pytest.fixture(scope="session")
+def storage(tmp_path_factory):
+    need_program("weed")
+    with Storage(tmp_path_factory.mktemp("storage")) as running:
+        yield running

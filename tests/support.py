@@ -1,6 +1,7 @@
 """Real projects, commands and gateways, for the tests and the benchmarks."""
 
 import contextlib
+import importlib.util
 import itertools
 import json
 import os
@@ -39,6 +40,10 @@ def has_gpu():
 def chromium(playwright):
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+
+
+def need_spark():
+    need(importlib.util.find_spec("pyspark") and shutil.which("java"), "Java, and the extra spark")
 
 
 def reference(*parts):
@@ -87,13 +92,21 @@ class Gateway:
     """`shadowserve serve`, or another command that takes --port, in a project."""
 
     def __init__(
-        self, project, *options, env=None, command=("shadowserve", "serve"), port=None, verify=None, probe="/livez"
+        self,
+        project,
+        *options,
+        env=None,
+        command=("shadowserve", "serve"),
+        port=None,
+        verify=None,
+        probe="/livez",
+        python=sys.executable,
     ):
         self.project, self.port, self._probe = project, port or free_port(), probe
         self.url = f"{'https' if verify else 'http'}://127.0.0.1:{self.port}"
         self.log = project / f"gateway-{self.port}.log"
         with self.log.open("ab") as log:
-            arguments = [sys.executable, "-m", *command, f"--port={self.port}", *map(str, options)]
+            arguments = [python, "-m", *command, f"--port={self.port}", *map(str, options)]
             self.process = subprocess.Popen(
                 arguments, cwd=project, stdout=log, stderr=log, env=os.environ | (env or {}), start_new_session=True
             )
@@ -176,8 +189,8 @@ class Load:
 
     numbers = itertools.count()
 
-    def __init__(self, url, endpoint, rows, callers=3, most=200_000):
-        self.answers, self.statuses, self.broken = {}, [], 0
+    def __init__(self, url, endpoint, rows, callers=3, most=200_000, pause=0):
+        self.answers, self.statuses, self.broken, self._pause = {}, [], 0, pause
         self._stopping = threading.Event()
         route = f"{url}/v1/endpoints/{endpoint}/predict"
         self._threads = [
@@ -187,7 +200,7 @@ class Load:
     def _call(self, route, rows, most):
         with httpx.Client(timeout=30, trust_env=False, verify=False) as client:
             for _ in range(most):
-                if self._stopping.is_set():
+                if self._stopping.wait(self._pause):
                     return
                 number = next(self.numbers)
                 try:

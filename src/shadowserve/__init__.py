@@ -4,9 +4,18 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from shadowserve.errors import BundleError, DataError, DeviceError, ModelError, ProjectError, ShadowserveError
+from shadowserve.errors import (
+    BundleError,
+    DataError,
+    DeviceError,
+    ModelError,
+    ProjectError,
+    ShadowserveError,
+    StoreError,
+)
 
 if TYPE_CHECKING:
+    from shadowserve.api import backfill, evaluate, threshold
     from shadowserve.models.bundle import load
     from shadowserve.models.model import Model
     from shadowserve.models.packing import pack
@@ -21,19 +30,24 @@ __all__ = [
     "ProjectError",
     "Result",
     "ShadowserveError",
+    "StoreError",
+    "backfill",
+    "evaluate",
     "load",
     "pack",
+    "threshold",
 ]
 
 # These libraries report home unless told otherwise before they are imported.
 os.environ["BENTOML_DO_NOT_TRACK"] = "true"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-_HOMES = {"load": "bundle", "Model": "model", "pack": "packing", "Result": "result"}
+_HOMES = {"load": "models.bundle", "Model": "models.model", "pack": "models.packing", "Result": "models.result"}
+_HOMES |= dict.fromkeys(("backfill", "evaluate", "threshold"), "api")
 
 
 def __getattr__(name: str) -> Any:
     """Import the scoring core on first use, so that commands that score nothing start quickly."""
     if name not in _HOMES:
         raise AttributeError(f"module 'shadowserve' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"shadowserve.models.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"shadowserve.{_HOMES[name]}"), name)

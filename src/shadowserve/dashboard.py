@@ -18,7 +18,7 @@ from shadowserve.report import pages
 from shadowserve.report.html import report_page
 from shadowserve.services import notices, status
 from shadowserve.services.gateway.access import is_direct
-from shadowserve.store.alerts import read_alerts
+from shadowserve.store.alerts import fetch_alerts
 from shadowserve.times import parse_since
 from shadowserve.workflows import evaluate_endpoint
 
@@ -45,7 +45,7 @@ class _Pages:
 
     def overview(self, _: Request, since: str | None) -> str:
         """It lists the endpoints at once, and its script then asks for each one's line."""
-        alerts = read_alerts(self._project.data)
+        alerts = fetch_alerts(self._project.data)
         alerted = {alert.endpoint for alert in alerts.open}
         return pages.page(
             "overview.html",
@@ -67,7 +67,7 @@ class _Pages:
                 report = evaluate_endpoint(self._project, name, parse_since(since), wait=False).report
             except ShadowserveError as error:
                 problem = str(error)
-        alerts = [alert for alert in read_alerts(self._project.data).open if alert.endpoint == name]
+        alerts = [alert for alert in fetch_alerts(self._project.data).open if alert.endpoint == name]
         return pages.fragment("line.html", state=state, report=report, problem=state.problem or problem, alerts=alerts)
 
     def report(self, request: Request, since: str | None) -> str:

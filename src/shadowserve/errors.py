@@ -31,6 +31,14 @@ class ProjectError(ShadowserveError):
     """The project's folders or configuration are wrong."""
 
 
+class StoreError(ShadowserveError):
+    """The shared store cannot be reached or written."""
+
+
+class OvertakenError(StoreError):
+    """Another process committed the same work first."""
+
+
 def listing(items: Iterable[object], most: int = 12) -> str:
     """Items for a message: the first few, and how many more there are."""
     texts = [str(item) for item in items]

@@ -16,9 +16,21 @@ if TYPE_CHECKING:
 _YAML = (".yaml", ".yml")
 
 
+def store_address() -> str | None:
+    """Of the shared store; None if the store is in the data folder."""
+    address = os.environ.get("SHADOWSERVE_STORE", "").strip().rstrip("/")
+    if address and not re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]+(/[\w=-][\w.=-]*)*", address, re.ASCII):
+        raise ProjectError(
+            f'SHADOWSERVE_STORE is written s3://bucket/prefix, in letters, digits, ".", "_" and "-", not "{address}". '
+            "For a local folder, set SHADOWSERVE_DATA."
+        )
+    return address or None
+
+
 @dataclass(frozen=True)
 class Project:
     root: Path
+    own_data: Path | None = None  # in place of what the environment says
 
     def __post_init__(self) -> None:
         if not self.root.is_dir():
@@ -31,6 +43,8 @@ class Project:
     @cached_property
     def data(self) -> Path:
         """The folder of the journal and the store, made on first use, private to its owner and hidden from git."""
+        if self.own_data is not None:
+            return self.own_data
         folder = self.data_path
         if "[" in str(folder) or "]" in str(folder):
             raise ProjectError(
@@ -41,6 +55,10 @@ class Project:
             folder.chmod(0o700)
             for name in (".bentoignore", ".gitignore"):
                 (folder / name).write_text("*\n")
+        if (address := store_address()) is not None:
+            # Each store has its own journal, so that a forgotten variable never seals rows into another.
+            folder = folder / "shared" / address.removeprefix("s3://").replace("/", "+")
+            folder.mkdir(parents=True, exist_ok=True)
         return folder
 
     def settings_files(self, folder: str) -> dict[str, list[Path]]:

@@ -1,6 +1,6 @@
 """Jobs that need both the services and the evaluator, which know nothing of each other."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,11 +12,14 @@ from shadowserve.eval import decisions, evaluation
 from shadowserve.eval.job import Evaluated, evaluate_rows
 from shadowserve.eval.logs import LogOptions, log_rows
 from shadowserve.eval.rows import Rows
+from shadowserve.eval.shards import Cluster
 from shadowserve.eval.splits import split_result
 from shadowserve.project import Project
-from shadowserve.services import notices
+from shadowserve.services import fleet
 from shadowserve.services.shadow.catching_up import catch_up
 from shadowserve.store.catalog import Catalog, EndpointRecord, Role
+from shadowserve.store.exchange import exchange_for
+from shadowserve.store.replicas import ModelNotice, replicas
 
 if TYPE_CHECKING:
     from shadowserve.services.promotion import Change
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 def endpoint_record(project: Project, endpoint: str) -> EndpointRecord:
     """An endpoint's task and classes: as recorded when it first served, or else as it would serve now."""
     project.service_file(endpoint)
+    exchange_for(project.data)()
     catalog = Catalog(project.data)
     if (record := catalog.endpoint(endpoint)) is not None:
         return record
@@ -34,23 +38,40 @@ def endpoint_record(project: Project, endpoint: str) -> EndpointRecord:
     return Planner(project, catalog).plan(endpoint).endpoint
 
 
-def log_options(project: Project, endpoint: str, settings: Evaluation, since: int | None) -> LogOptions:
+def log_options(
+    project: Project,
+    endpoint: str,
+    settings: Evaluation,
+    since: int | None,
+    shadows: Mapping[str, ModelNotice] | None = None,
+) -> LogOptions:
     service = project.service(endpoint)
     thresholds: dict[str, float | None] = {}
     for role in (service.champion, *service.split, *service.challengers):
         thresholds.setdefault(role.model, role.threshold)
-    seconds = {model: notice.seconds for model, notice in notices.scorer(project.data).models.items()}
+    shadows = fleet.shadows(project.data) if shadows is None else shadows
+    seconds = {model: notice.seconds for model, notice in shadows.items()}
     return LogOptions(endpoint_record(project, endpoint), thresholds, settings.labels, since, seconds)
 
 
 @contextmanager
 def endpoint_rows(
-    project: Project, endpoint: str, since: int | None, wait: bool, amounts: Sequence[str], only: Sequence[str]
+    project: Project,
+    endpoint: str,
+    since: int | None,
+    wait: bool,
+    amounts: Sequence[str],
+    only: Sequence[str],
+    cluster: Cluster | None = None,
 ) -> Iterator[Rows]:
     project.service(endpoint)
     store = catch_up(project, endpoint, score=wait)
     with log_rows(
-        store, log_options(project, endpoint, project.evaluation(endpoint), since), amounts=amounts, only=only
+        store,
+        log_options(project, endpoint, project.evaluation(endpoint), since),
+        amounts=amounts,
+        only=only,
+        cluster=cluster,
     ) as rows:
         yield rows
 
@@ -74,13 +95,15 @@ def evaluate_endpoint(
     settings: Evaluation | None = None,
     sweep: Path | None = None,
     with_exhibits: bool = False,
+    cluster: Cluster | None = None,
 ) -> Evaluated:
     project.service(endpoint)
     settings, store = settings or project.evaluation(endpoint), catch_up(project, endpoint, score=wait)
     options = log_options(project, endpoint, settings, since)
-    with log_rows(store, options, settings.all_segments(by)) as rows:
+    with log_rows(store, options, settings.all_segments(by), cluster=cluster) as rows:
         evaluated = evaluate_rows(rows, settings, sweep, with_exhibits)
-    evaluated.report.split = split_result(store, options)
+    evaluated.report.split = split_result(store, options, cluster)
+    evaluated.report.replicas = [one.document() for one in replicas(store.bucket)]
     importance = _importance(project, evaluated.report.overall.models) if with_exhibits else None
     return replace(evaluated, importance=importance, since=since)
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics
 
-from shadowserve.eval import engine, intervals
+from shadowserve.eval import engine, intervals, tables
 
 from ..support import reference
 from .tables import report, traffic
@@ -200,16 +200,13 @@ def test_many_batches_and_binned_scores_stay_within_the_stated_bound(monkeypatch
     assert exact["metrics"]["ks"]["value"] == pytest.approx(
         stats.ks_2samp(*(columns["old"][columns["y"] == side] for side in (0, 1))).statistic
     )
-    monkeypatch.setattr(engine, "EXACT_SCORES", 10)
+    monkeypatch.setattr(tables, "EXACT_SCORES", 10)
     monkeypatch.setattr(engine, "BINNED_SCORES", 3000)
     binned = report(columns)["models"]["old"]
     assert binned["confusion"] == exact["confusion"]
-    assert (
-        0
-        < abs(binned["metrics"]["roc_auc"]["value"] - exact["metrics"]["roc_auc"]["value"])
-        <= binned["binned"]["roc_auc_error_bound"]
-        < 0.01
-    )
+    for name in ("roc_auc", "average_precision", "ks"):
+        error = abs(binned["metrics"][name]["value"] - exact["metrics"][name]["value"])
+        assert 0 < error <= binned["binned"][f"{name}_error_bound"] < 0.01
     assert binned["metrics"]["roc_auc"]["standard_error"] == pytest.approx(
         exact["metrics"]["roc_auc"]["standard_error"], rel=1e-3
     )

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from shadowserve.errors import DataError
 from shadowserve.project import Project
 
 ProjectOption = Annotated[
@@ -19,13 +20,27 @@ NoWaitOption = Annotated[bool, typer.Option("--no-wait", help="Do not score pend
 DatesOption = Annotated[
     Literal["day-first", "month-first"] | None, typer.Option(help="How to read a date such as 01/03/2026.")
 ]
+EngineOption = Annotated[Literal["local", "spark"], typer.Option(help="Where the work runs.")]
+MasterOption = Annotated[
+    str | None, typer.Option(metavar="URL", help="Spark's master; by default spark-submit's, or this machine.")
+]
 EndpointArgument = Annotated[str, typer.Argument(help="The name of a file under services/.")]
 
 default_project: Path | None = None  # from a --project in front of the command
 
 
+def project_folder(folder: Path | None) -> Path:
+    return folder or default_project or Path()
+
+
 def open_project(folder: Path | None) -> Project:
-    return Project(folder or default_project or Path())
+    return Project(project_folder(folder))
+
+
+def spark(engine: str, master: str | None) -> str | None:
+    if engine != "spark" and master is not None:
+        raise DataError("--master is for --engine spark.")
+    return master or "" if engine == "spark" else None
 
 
 def names(text: str | None) -> list[str] | None:

@@ -1,24 +1,25 @@
 """evaluate and threshold, on an endpoint's log or on any table of scores."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 from shadowserve.cli import common
-from shadowserve.cli.common import DatesOption, JsonOption, NoWaitOption, ProjectOption, SinceOption
-from shadowserve.errors import DataError
-from shadowserve.times import parse_since
-
-if TYPE_CHECKING:
-    from shadowserve.eval.rows import Rows
+from shadowserve.cli.common import (
+    DatesOption,
+    EngineOption,
+    JsonOption,
+    MasterOption,
+    NoWaitOption,
+    ProjectOption,
+    SinceOption,
+)
 
 app = typer.Typer()
 
-Target = Annotated[str, Argument(help="An endpoint, or a table: CSV, TSV, Parquet, JSON Lines or xlsx.")]
+TargetArgument = Annotated[str, Argument(help="An endpoint, or a table: CSV, TSV, Parquet, JSON Lines or xlsx.")]
 Label = Annotated[str | None, Option(metavar="COLUMN", help="Table: the labels.")]
 Scores = Annotated[
     list[str] | None, Option("--score", metavar="COLUMN", help="Table: a model's scores; the first is the champion.")
@@ -35,30 +36,9 @@ Time = Annotated[str | None, Option(metavar="COLUMN", help="Table: the rows' tim
 Sweep = Annotated[Path | None, Option(help="Write the matrix at every threshold to a .csv or .parquet file.")]
 
 
-def _table(
-    target: str, given: dict[str, object], for_logs: dict[str, object], by: Sequence[str], amounts: Sequence[str] = ()
-) -> "AbstractContextManager[Rows] | None":
-    """The rows of a table, or None if the target is an endpoint. `given` has the options that only tables take."""
-    given = {name: value for name, value in given.items() if value is not None}
-    if "scores" not in given and not Path(target).is_file():
-        if given:
-            raise DataError(
-                f"--{next(iter(given)).replace('thresholds', 'threshold')} is for a table, "
-                f"and there is no file {target}."
-            )
-        return None
-    if "scores" not in given:
-        raise DataError(f"Name the columns of {target} with --label and --score.")
-    if used := [name for name, value in for_logs.items() if value]:
-        raise DataError(f"--{used[0]} is for an endpoint, and {target} is a table.")
-    from shadowserve.eval.tables import TableOptions, table_rows
-
-    return table_rows(Path(target), TableOptions(**{"label": "label"} | given), by, amounts)  # type: ignore[arg-type]
-
-
 @app.command()
 def evaluate(
-    target: Target,
+    target: TargetArgument,
     since: SinceOption = None,
     by: Annotated[
         list[str] | None, Option(help="Segments: region, region+channel, age:30,50, age:q4 or time:week.")
@@ -83,18 +63,14 @@ def evaluate(
     weight: Weight = None,
     time: Time = None,
     dates: DatesOption = None,
+    engine: EngineOption = "local",
+    master: MasterOption = None,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Compare the models, with intervals, and say whether to promote a challenger."""
-    from shadowserve.config import Evaluation, read_settings
-    from shadowserve.eval.job import evaluate_rows
+    from shadowserve.api import Target
 
-    if html is not None and html.suffix.lower() not in (".html", ".htm"):
-        raise DataError(f"The name of the page, {html.name}, must end in .html.")
-    if html is not None and not html.parent.is_dir():
-        raise DataError(f"There is no folder {html.parent} to write {html.name} in.")
-    settings = None if gate is None else read_settings(gate, Evaluation)
     given: dict[str, object] = {
         "label": label,
         "scores": scores,
@@ -103,21 +79,9 @@ def evaluate(
         "task": task,
     }
     given |= {"labels": labels, "id": id_column, "entity": entity, "weight": weight, "time": time, "dates": dates}
-    table = _table(target, given, {"since": since}, (settings or Evaluation()).all_segments(by or ()))
+    source = Target(target, common.project_folder(project), since, not no_wait, common.spark(engine, master), given)
     with common.progress("Evaluating"):
-        if table is None:
-            from shadowserve.workflows import evaluate_endpoint
-
-            opened, start = common.open_project(project), parse_since(since)
-            evaluated = evaluate_endpoint(opened, target, start, by or (), not no_wait, settings, sweep, bool(html))
-        else:
-            with table as rows:
-                evaluated = evaluate_rows(rows, settings or Evaluation(), sweep, bool(html))
-    report = evaluated.report
-    if html is not None:
-        from shadowserve.report.html import write_report
-
-        write_report(evaluated, html)
+        report = source.evaluate(by or (), gate, sweep, html).report
     if as_json:
         common.print_json(report.document())
     else:
@@ -132,7 +96,7 @@ def evaluate(
 
 @app.command()
 def threshold(
-    target: Target,
+    target: TargetArgument,
     model: Annotated[str | None, Option(help="By default, an endpoint's champion or a table's last score.")] = None,
     precision: Annotated[float | None, Option(help="At least this precision.")] = None,
     recall: Annotated[float | None, Option(help="At least this recall.")] = None,
@@ -154,19 +118,17 @@ def threshold(
     weight: Weight = None,
     time: Time = None,
     dates: DatesOption = None,
+    engine: EngineOption = "local",
+    master: MasterOption = None,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Choose a threshold that will hold on new rows, beside the one that only just works on these."""
-    from shadowserve.eval.evaluation import write_sweeps
-    from shadowserve.eval.thresholds import Objective, choose_threshold, parse_costs
+    from shadowserve.api import Target
+    from shadowserve.eval.thresholds import objective_from
 
     targets = {"precision": precision, "recall": recall, "fpr": fpr, "rate": rate}
-    objectives = [Objective(kind, value) for kind, value in targets.items() if value is not None]
-    objectives += [Objective(kind) for kind, wanted in (("volume", volume), ("f1", f1)) if wanted]
-    objectives += [] if costs is None else [Objective("costs", costs=parse_costs(costs))]
-    if len(objectives) != 1:
-        raise DataError("Give exactly one of --precision, --recall, --fpr, --rate, --volume, --f1 and --costs.")
+    objective = objective_from(targets | {"volume": volume, "f1": f1, "costs": costs})
     given: dict[str, object] = {
         "label": label,
         "scores": scores,
@@ -175,21 +137,9 @@ def threshold(
         "labels": labels,
     }
     given |= {"id": id_column, "entity": entity, "weight": weight, "time": time, "dates": dates}
-    source = _table(target, given, {"since": since}, (), objectives[0].amounts)
-    if source is None:
-        from shadowserve.workflows import endpoint_rows
-
-        only = [] if model is None else [model]
-        source = endpoint_rows(
-            common.open_project(project), target, parse_since(since), not no_wait, objectives[0].amounts, only
-        )
-    elif model is not None and model not in (scores or ()):
-        raise DataError(f'--model is "{model}", which is not one of the columns given with --score.')
-    with common.progress("Choosing a threshold"), source as rows:
-        chosen = next((one for one in rows.models if one.name == model), rows.models[-1])
-        result = choose_threshold(rows, chosen, objectives[0])
-        if sweep is not None:
-            write_sweeps(rows, [chosen], sweep)
+    source = Target(target, common.project_folder(project), since, not no_wait, common.spark(engine, master), given)
+    with common.progress("Choosing a threshold"):
+        result = source.threshold(objective, model, sweep)
     if as_json:
         common.print_json(result)
     else:

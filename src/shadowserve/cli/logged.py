@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from shadowserve.cli import common
 from shadowserve.cli.common import DatesOption, EndpointArgument, JsonOption, NoWaitOption, ProjectOption, SinceOption
-from shadowserve.errors import DataError, ProjectError
+from shadowserve.errors import DataError, ProjectError, StoreError, listing
 from shadowserve.times import parse_since
 
 app = typer.Typer()
@@ -84,9 +84,11 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a line per answered row, with its label, every model's score and the fields sent."""
+    from shadowserve.report.operations import show_replicas
     from shadowserve.services.shadow.catching_up import catch_up
     from shadowserve.store import mirror
     from shadowserve.store.export import export as write
+    from shadowserve.store.replicas import replicas
     from shadowserve.workflows import endpoint_record, training_set
 
     opened, start = common.open_project(project), parse_since(since)
@@ -95,13 +97,21 @@ def export(
         store = catch_up(opened, endpoint, score=not no_wait and not training)
         rows = write(store, record, file, start, advance, training_set(opened, endpoint) if training else None)
         pending = {} if training else mirror.pending(store, endpoint)
+    fleet = [one.document() for one in replicas(store.bucket)]
     if as_json:
-        common.print_json({"file": str(file), "rows": {"logged": rows, "pending": max(pending.values(), default=0)}})
+        common.print_json(
+            {
+                "file": str(file),
+                "rows": {"logged": rows, "pending": max(pending.values(), default=0)},
+                "replicas": fleet,
+            }
+        )
     else:
         print(
             f"Wrote {rows:,} rows to {file}.",
             *(f"{count:,} await a score from {model}." for model, count in pending.items() if count),
         )
+        show_replicas(fleet)
 
 
 @app.command()
@@ -109,23 +119,22 @@ def backfill(
     endpoint: EndpointArgument,
     model: Annotated[str, Argument(help="name:version")],
     since: SinceOption = None,
+    engine: common.EngineOption = "local",
+    master: common.MasterOption = None,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Score logged rows with a model that has not scored them."""
-    from shadowserve.services.shadow import catching_up
+    from shadowserve.api import backfill as run
 
-    opened = common.open_project(project)
-    opened.service_file(endpoint)
+    folder, spark = common.project_folder(project), common.spark(engine, master)
     with common.progress("Backfilling") as advance:
-        scored, failed = catching_up.backfill(opened, endpoint, model, parse_since(since), advance)
+        done = run(endpoint, model, project=folder, since=since, spark=spark, advance=advance)
     if as_json:
-        common.print_json({"model": model, "rows": scored, "failed": failed})
+        common.print_json(done)
     else:
-        print(
-            f"{model} scored {scored:,} more rows"
-            + (f", and failed on {failed:,} of them; `export` says why." if failed else ".")
-        )
+        failures = f", and failed on {done['failed']:,} of them; `export` says why" if done["failed"] else ""
+        print(f"{model} scored {done['rows']:,} more rows{failures}.")
 
 
 @app.command()
@@ -151,3 +160,8 @@ def erase(
         common.print_json(asdict(erased))
     else:
         print(f"Erased {erased.rows:,} rows, with their scores and {erased.labels:,} labels.")
+    if erased.unreached:
+        raise StoreError(
+            f"These replicas are silent, and their journals may hold more of its rows: {listing(erased.unreached)}. "
+            "Start or drain them, then erase again."
+        )

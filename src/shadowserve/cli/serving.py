@@ -1,5 +1,6 @@
 """init, demo, serve, status, and the commands that change or show an endpoint's champion."""
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from shadowserve.cli.common import EndpointArgument, JsonOption, ProjectOption, open_project, print_json, progress
-from shadowserve.errors import ProjectError
+from shadowserve.errors import ProjectError, StoreError
 
 if TYPE_CHECKING:
     from shadowserve.services.promotion import Change
@@ -77,6 +78,26 @@ def status(project: ProjectOption = None, as_json: JsonOption = False) -> None:
         print_json(found)
     else:
         show_status(found)
+
+
+@app.command()
+def drain(
+    wait: Annotated[float, Option(min=0, help="Seconds to keep trying while the store cannot be reached.")] = 0,
+    project: ProjectOption = None,
+) -> None:
+    """Move this machine's journal into the store, and score it, before the machine goes away."""
+    from shadowserve.services.shadow.catching_up import catch_up
+
+    opened, deadline = open_project(project), time.monotonic() + wait
+    while True:
+        try:
+            store = catch_up(opened, *opened.endpoints(), only_own=True)
+            break
+        except StoreError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(1)
+    print(f"All {store.sealed():,} rows that this machine has answered are in the store.")
 
 
 def _announce(endpoint: str, change: "Change", as_json: bool) -> None:

@@ -12,11 +12,20 @@ _MOST_STOPS = 1000
 _CANDIDATES = 50_000
 
 
-def binning_bound(tally: ScoreTally) -> float:
-    """The most by which rounding the scores can have moved the AUC."""
-    positive, negative = tally.totals
-    tied = dot(np.diff(tally.true_positives, append=0), np.diff(tally.false_positives, append=0))
-    return tied / (2 * positive * negative) if positive and negative else 0.0
+def binning_bounds(tally: ScoreTally) -> dict[str, float]:
+    """The most by which rounding the scores can have moved each figure, whatever their order within each stop."""
+    (positive, negative), hits, misses = tally.totals, tally.true_positives, tally.false_positives
+    own, others, bounds = -np.diff(hits, append=0), -np.diff(misses, append=0), (0.0, 0.0, 0.0)
+    if positive and negative:
+        best, worst = (
+            hits / np.maximum(hits + misses - others, 1e-300),
+            (hits - own) / np.maximum(hits - own + misses, 1e-300),
+        )
+        widest = float(np.minimum(own / positive, others / negative).max())
+        bounds = dot(own, others) / (2 * positive * negative), dot(own, best - worst) / positive, widest
+    return {
+        f"{name}_error_bound": one for name, one in zip(("roc_auc", "average_precision", "ks"), bounds, strict=True)
+    }
 
 
 def sweep(tally: ScoreTally, sign: float, stops: Numbers) -> dict[str, Numbers]:

@@ -8,10 +8,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from shadowserve.eval.engine import BINNED_SCORES, EXACT_SCORES
+from shadowserve.eval.folds import summed, tallied
 from shadowserve.eval.results import Agreement, Bounds
-from shadowserve.eval.rows import Batch, Judged, Rows, present, run_starts, select, weights_of
-from shadowserve.eval.tallies import Tallier
+from shadowserve.eval.rows import BINNED_SCORES, Batch, Judged, Numbers, Rows, present, run_starts, select, weights_of
 from shadowserve.eval.tasks.base import Task
 
 EQUAL_VOLUME, OTHER_VOLUME = "the champion's volume", "the nearest volume"
@@ -25,7 +24,7 @@ _SURELY = 4.0  # standard errors
 
 
 def most_scores(rows: Rows) -> int | None:
-    return None if rows.counts.logged <= EXACT_SCORES // 2 else BINNED_SCORES
+    return None if rows.counts.logged <= rows.exact_scores // 2 else BINNED_SCORES
 
 
 def _both(batch: Batch, champion: Judged, model: Judged) -> Batch:
@@ -34,11 +33,13 @@ def _both(batch: Batch, champion: Judged, model: Judged) -> Batch:
 
 def at_equal_volume(rows: Rows, model: Judged) -> Judged:
     """The model at the threshold that flags as many rows as the champion does, or as nearly as ties allow."""
-    champion, tallier = rows.models[0], Tallier(most_scores(rows))
-    for batch in rows.batches:
+    champion = rows.models[0]
+
+    def take(batch: Batch) -> tuple[Numbers, NDArray[np.bool_], Numbers | None]:
         batch = _both(batch, champion, model)
-        tallier.add(batch[model.column], batch[champion.column] >= champion.cut, batch.get(f"weight:{model.name}"))
-    tally = tallier.finish()
+        return batch[model.column], batch[champion.column] >= champion.cut, batch.get(f"weight:{model.name}")
+
+    tally = tallied(rows.batches, most_scores(rows), take)
     if not len(tally.scores):
         return model
     flagged, wanted = tally.true_positives + tally.false_positives, tally.totals[0]
@@ -67,12 +68,11 @@ def volume_warning(model: Judged) -> str | None:
 
 
 def agreement(rows: Rows, task: Task, model: Judged) -> Agreement:
-    champion, count, distance, flips = rows.models[0], 0, 0.0, Counter[int]()
-    size = len(rows.classes)
-    for batch in rows.batches:
+    champion, size = rows.models[0], len(rows.classes)
+
+    def measure(batch: Batch) -> tuple[int, float, Counter[int]]:
         batch = _both({name: batch[name] for name in (champion.column, model.column)}, champion, model)
-        old, new = batch[champion.column], batch[model.column]
-        count, distance = count + len(old), distance + float(np.abs(new - old).sum())
+        old, new, flips = batch[champion.column], batch[model.column], Counter[int]()
         before, after = task.decide(champion, old), task.decide(model, new)
         if before is not None and after is not None:
             differ = np.flatnonzero(before != after)
@@ -80,6 +80,9 @@ def agreement(rows: Rows, task: Task, model: Judged) -> Agreement:
                 before[differ].astype(np.int64) * size + after[differ].astype(np.int64), return_counts=True
             )
             flips.update(dict(zip(pairs.tolist(), counts.tolist(), strict=True)))
+        return len(old), float(np.abs(new - old).sum()), flips
+
+    count, distance, flips = summed(rows.batches, measure, (0, 0.0, Counter[int]()))
     is_comparable = rows.task == "regression" or (
         rows.task == "binary" and champion.kind == model.kind == "probability"
     )
@@ -88,7 +91,7 @@ def agreement(rows: Rows, task: Task, model: Judged) -> Agreement:
         1 - flips.total() / count if count and size else None,
         {
             f"{rows.classes[pair // size]} -> {rows.classes[pair % size]}": total
-            for pair, total in flips.most_common(20)
+            for pair, total in sorted(flips.items(), key=lambda item: (-item[1], item[0]))[:20]
         },
         distance / count if count and is_comparable else None,
     )
@@ -119,20 +122,16 @@ class Coverage:
 
 
 def coverage(rows: Rows) -> Coverage:
-    counts, labelled, squares = np.zeros(2), np.zeros(2), np.zeros(2)
-    for batch in rows.batches if rows.task == "binary" and rows.counts.unlabelled else ():
+    def measure(batch: Batch) -> Numbers:
         batch = _mature(batch)
         answers, weights = (
             _answered(batch, rows.models[0]),
             np.where(present(batch["label"]), batch.get("weight", 1.0), 0.0),
         )
-        for side in (0, 1):
-            own = weights[answers == side]
-            counts[side], labelled[side], squares[side] = (
-                counts[side] + len(own),
-                labelled[side] + own.sum(),
-                squares[side] + own @ own,
-            )
+        return np.array([(len(own), own.sum(), own @ own) for own in (weights[answers == side] for side in (0, 1))]).T
+
+    batches = rows.batches if rows.task == "binary" and rows.counts.unlabelled else ()
+    counts, labelled, squares = summed(batches, measure, np.zeros((3, 2)))
     if counts.min() < _FEWEST_ROWS or not labelled.any():
         return Coverage((1.0, 1.0), "even")
     shares, overall = labelled / counts, labelled.sum() / counts.sum()
@@ -146,9 +145,8 @@ def coverage(rows: Rows) -> Coverage:
 def accuracy_bounds(rows: Rows, model: Judged, covered: Coverage) -> Bounds | None:
     """Where the models agree, the outcome does not matter. Where they differ and it is unknown, it may be either."""
     champion, seen = rows.models[0], int(covered.shares[1] > covered.shares[0])
-    total = gain = squares = 0.0
-    unknown = np.zeros(2)  # by the challenger's decision
-    for batch in rows.batches:
+
+    def measure(batch: Batch) -> tuple[Any, ...]:
         batch = _both(_mature(batch), champion, model)
         old, new, labels = (batch[champion.column] >= champion.cut, batch[model.column] >= model.cut, batch["label"])
         mirrored = batch.get(f"weight:{model.name}", np.ones(len(labels)))
@@ -162,8 +160,10 @@ def accuracy_bounds(rows: Rows, model: Judged, covered: Coverage) -> Bounds | No
         effects = (
             np.add.reduceat(effects, run_starts(batch["entity"])) if "entity" in batch and len(effects) else effects
         )
-        total, gain, squares = total + mirrored.sum(), gain + effects.sum(), squares + effects @ effects
-        unknown += np.bincount(new[~is_seen & (old != new)], mirrored[~is_seen & (old != new)], 2)
+        unknown = np.bincount(new[~is_seen & (old != new)], mirrored[~is_seen & (old != new)], 2)  # by the new decision
+        return mirrored.sum(), effects.sum(), effects @ effects, unknown
+
+    total, gain, squares, unknown = summed(rows.batches, measure, (0.0, 0.0, 0.0, np.zeros(2)))
     if not total:
         return None
     known, share, lean = (float(gain / total), float(unknown.sum() / total), float((unknown[1] - unknown[0]) / total))

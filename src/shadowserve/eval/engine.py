@@ -13,14 +13,29 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from shadowserve.eval import intervals
+from shadowserve.eval.folds import fold, summed
 from shadowserve.eval.results import Comparison, Figure, Findings, ModelResult, undefined
-from shadowserve.eval.rows import Batch, Grouping, Judged, dot, present, run_starts, select, weights_of
+from shadowserve.eval.rows import (
+    BINNED_SCORES,
+    EXACT_SCORES,
+    Batch,
+    Grouping,
+    Judged,
+    dot,
+    present,
+    run_starts,
+    select,
+    weights_of,
+)
 from shadowserve.eval.tasks.base import Metric, Summary, Tally, Task
 
-EXACT_SCORES = 25_000_000  # over all models; beyond this, each keeps BINNED_SCORES distinct scores
-BINNED_SCORES = 1_000_000
 _PIECE_ROWS = 32_768
 _FEW_ENTITIES, _ROUNDING = 30, 1e-24
+
+
+_Squares = dict[tuple[str, str, bool], float]
+_Sums = dict[tuple[int, frozenset[str]], tuple[int, _Squares]]  # by group and view, with its entities
+_Groups = dict[int, dict[frozenset[str], "_View"]]
 
 
 @dataclass
@@ -35,13 +50,20 @@ class _View:
     is_plain: bool = True  # no weights and no entities
     class_counts: Counter[int] = field(default_factory=Counter)
     # By model, metric, and "is a difference".
-    squares: dict[tuple[str, str, bool], float] = field(default_factory=lambda: defaultdict(float))
+    squares: _Squares = field(default_factory=lambda: defaultdict(float))
     only_right: Counter[tuple[str, bool]] = field(default_factory=Counter)  # by challenger, and "it was the one"
 
     def own(self, batch: Batch) -> Batch:
         for name in self.required:
             batch = select(batch, present(batch[f"score:{name}"]))
         return batch
+
+    def merge(self, other: "_View") -> None:
+        for model, tally in self.tallies.items():
+            tally.merge(other.tallies[model])
+        self.rows, self.is_plain = self.rows + other.rows, self.is_plain and other.is_plain
+        self.class_counts += other.class_counts
+        self.only_right += other.only_right
 
     def standard_error(self, model: Judged, metric: str, is_difference: bool) -> float | None:
         squares = self.squares[model.name, metric, is_difference]
@@ -52,24 +74,30 @@ class _View:
 
 
 class Engine:
-    def __init__(self, task: Task, models: Sequence[Judged], batches: Iterable[Batch]) -> None:
+    def __init__(
+        self, task: Task, models: Sequence[Judged], batches: Iterable[Batch], exact: int = EXACT_SCORES
+    ) -> None:
         self._task, self._models, self._batches = task, models, batches
-        self._gaps: set[str] = set()  # models that have their own rows or weights
-        self._rows, self._has_entities = 0, False
-        for batch in batches:
+
+        def survey(batch: Batch) -> tuple[int, int, set[str]]:
             is_labelled = present(batch["label"])
-            self._rows += int(np.count_nonzero(is_labelled))
-            self._has_entities = "entity" in batch
-            for model in models:
-                if f"weight:{model.name}" in batch or (is_labelled & ~present(batch[model.column])).any():
-                    self._gaps.add(model.name)
+            gaps = {
+                model.name
+                for model in models
+                if f"weight:{model.name}" in batch or (is_labelled & ~present(batch[model.column])).any()
+            }
+            return int(np.count_nonzero(is_labelled)), "entity" in batch, gaps
+
+        # The gaps are the models that have their own rows or weights.
+        rows, with_entities, self._gaps = summed(batches, survey, (0, 0, set[str]()))
+        self._is_exact, self._has_entities = rows * len(models) <= exact, bool(with_entities)
 
     def _required(self, *models: Judged) -> frozenset[str]:
         return frozenset(self._gaps.intersection(model.name for model in models))
 
-    def _parts(self, grouping: Grouping | None) -> Iterator[tuple[int, Batch]]:
+    def _parts(self, batches: Iterable[Batch], grouping: Grouping | None) -> Iterator[tuple[int, Batch]]:
         """Labelled rows, a group at a time, in their order."""
-        for batch in self._batches:
+        for batch in batches:
             wanted = {
                 name: column
                 for name, column in batch.items()
@@ -85,7 +113,7 @@ class Engine:
                 yield from ((code, piece) for piece in _pieces(select(ordered, slice(start, end))))
 
     def _views(self, groups: int) -> dict[frozenset[str], _View]:
-        most = None if self._rows * len(self._models) <= EXACT_SCORES else max(BINNED_SCORES // groups, 2000)
+        most = None if self._is_exact else max(BINNED_SCORES // groups, 2000)
         views: dict[frozenset[str], _View] = {}
         champion = self._models[0]
         for members in (*([model] for model in self._models), *([champion, model] for model in self._models[1:])):
@@ -96,18 +124,13 @@ class Engine:
 
     def measure(self, grouping: Grouping | None = None) -> list[Findings]:
         """For each group that has labelled rows; without a grouping, for all rows."""
-        count = 1 if grouping is None else len(grouping.values)
-        groups, sizes = {0: self._views(1)} if grouping is None else {}, Counter[int]()
-        for code, batch in self._parts(grouping):
-            sizes[code] += len(batch["label"])
-            groups[code] = groups.get(code) or self._views(count)
-            for view in groups[code].values():
-                self._tally(view, view.own(batch))
+        groups, sizes = fold(self._batches, lambda some: self._first_pass(some, grouping), _merged)
         for view in (view for views in groups.values() for view in views.values()):
             view.summaries = {model: tally.finish(not self._has_entities) for model, tally in view.tallies.items()}
-        for code, batch in self._parts(grouping):
-            for view in groups[code].values():
-                self._sum_influences(view, view.own(batch))
+        sums = fold(self._batches, lambda some: self._second_pass(some, grouping, groups), _added)
+        for (code, required), (entities, squares) in sums.items():
+            groups[code][required].entities = entities
+            groups[code][required].squares.update(squares)
 
         found = []
         for code, views in sorted(groups.items(), key=lambda item: () if grouping is None else grouping.order(item[0])):
@@ -129,6 +152,24 @@ class Engine:
             )
         return found
 
+    def _first_pass(self, batches: Iterable[Batch], grouping: Grouping | None) -> tuple[_Groups, Counter[int]]:
+        count = 1 if grouping is None else len(grouping.values)
+        groups, sizes = {0: self._views(1)} if grouping is None else {}, Counter[int]()
+        for code, batch in self._parts(batches, grouping):
+            sizes[code] += len(batch["label"])
+            groups[code] = groups.get(code) or self._views(count)
+            for view in groups[code].values():
+                self._tally(view, view.own(batch))
+        return groups, sizes
+
+    def _second_pass(self, batches: Iterable[Batch], grouping: Grouping | None, groups: _Groups) -> _Sums:
+        sums: _Sums = {}
+        for code, batch in self._parts(batches, grouping):
+            for required, view in groups[code].items():
+                entities, squares = sums.get((code, required)) or (0, defaultdict(float))
+                sums[code, required] = entities + self._sum_influences(view, view.own(batch), squares), squares
+        return sums
+
     def _tally(self, view: _View, batch: Batch) -> None:
         labels, weights, champion = batch["label"], weights_of(batch, view.required), self._models[0]
         if not len(labels):
@@ -147,23 +188,24 @@ class Engine:
             view.only_right[model.name, True] += int(np.count_nonzero(right > is_right[champion]))
             view.only_right[model.name, False] += int(np.count_nonzero(right < is_right[champion]))
 
-    def _sum_influences(self, view: _View, batch: Batch) -> None:
+    def _sum_influences(self, view: _View, batch: Batch, squares: _Squares) -> int:
+        """Returns the number of entities."""
         labels, weights = batch["label"], weights_of(batch, view.required)
         if not len(labels):
-            return
+            return 0
         starts = run_starts(batch["entity"]) if self._has_entities else None
-        view.entities += len(labels if starts is None else starts)
         champions = {}
         for model in (model for model in self._models if model in view.summaries):
             for metric, influence in view.summaries[model].influence(labels, batch[model.column]):
                 totals = influence if weights is None else influence * weights
                 totals = totals if starts is None else np.add.reduceat(totals, starts)
-                view.squares[model.name, metric, False] += dot(totals, totals)
+                squares[model.name, metric, False] += dot(totals, totals)
                 if model is self._models[0]:
                     champions[metric] = totals
                 elif metric in champions:
                     totals -= champions[metric]
-                    view.squares[model.name, metric, True] += dot(totals, totals)
+                    squares[model.name, metric, True] += dot(totals, totals)
+        return len(labels if starts is None else starts)
 
     def _model_result(self, view: _View, model: Judged, curves: bool) -> ModelResult:
         summary, figures = view.summaries[model], {}
@@ -202,6 +244,22 @@ class Engine:
         return Comparison(
             view.rows, figures, [view.class_counts[index] for index in range(max(view.class_counts) + 1)], losses, gains
         )
+
+
+def _merged(ours: tuple[_Groups, Counter[int]], theirs: tuple[_Groups, Counter[int]]) -> tuple[_Groups, Counter[int]]:
+    for code, views in theirs[0].items():
+        if ours[0].setdefault(code, views) is not views:
+            for required, view in views.items():
+                ours[0][code][required].merge(view)
+    return ours[0], ours[1] + theirs[1]
+
+
+def _added(ours: _Sums, theirs: _Sums) -> _Sums:
+    for key, (entities, squares) in theirs.items():
+        known, total = ours.get(key) or (0, defaultdict(float))
+        total.update({name: total[name] + square for name, square in squares.items()})
+        ours[key] = known + entities, total
+    return ours
 
 
 def _pieces(batch: Batch) -> Iterator[Batch]:

@@ -1,7 +1,7 @@
 """From rows to a report."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain
@@ -15,8 +15,9 @@ from shadowserve.errors import DataError, ProjectError, listing
 from shadowserve.eval import decisions
 from shadowserve.eval.curves import sweep
 from shadowserve.eval.engine import Engine
+from shadowserve.eval.folds import summed, tallied
 from shadowserve.eval.results import Findings, Report, undefined
-from shadowserve.eval.rows import Filtered, Judged, Rows, present, select, weights_of
+from shadowserve.eval.rows import Batch, Filtered, Judged, Rows, present, weights_of
 from shadowserve.eval.tallies import ScoreTally, Tallier
 from shadowserve.eval.tasks import TASKS
 from shadowserve.eval.tasks.base import Task
@@ -59,7 +60,7 @@ def check_rule(user: str, rows: Rows, task: Task, name: str, rule: MetricRule) -
 
 
 def _measure(rows: Rows, task: Task) -> tuple[Findings, list[Findings]]:
-    engine = Engine(task, rows.models, rows.batches)
+    engine = Engine(task, rows.models, rows.batches, rows.exact_scores)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
         (overall,), *segments = pool.map(engine.measure, [None, *rows.groupings])
     return overall, list(chain.from_iterable(segments))
@@ -69,12 +70,14 @@ def _later_than_training(rows: Rows, model: Judged, gate: Gate) -> tuple[Rows, i
     """A pair's rows that neither model can have been trained on, and how many labelled rows that leaves out."""
     pair = [rows.models[0], model]
     cutoff = max((one.trained_until for one in pair if one.trained_until is not None), default=None)
-    earlier = 0
-    for batch in rows.batches if cutoff is not None else ():
+
+    def count(batch: Batch) -> int:
         is_early = batch["time"] <= cutoff
         for column in ("label", *(one.column for one in pair)):
             is_early &= present(batch[column])
-        earlier += int(np.count_nonzero(is_early))
+        return int(np.count_nonzero(is_early))
+
+    earlier = summed(rows.batches if cutoff is not None else (), count, 0)
     if not earlier:
         return rows, 0
     guarded = [grouping for grouping in rows.groupings if any(rail.by == grouping.name for rail in gate.guardrails)]
@@ -167,11 +170,16 @@ def evaluate(rows: Rows, gate: Gate) -> Report:
 
 
 def labelled_tally(rows: Rows, model: Judged) -> ScoreTally:
-    tallier = Tallier(decisions.most_scores(rows))
-    for batch in rows.batches:
-        batch = select(batch, present(batch["label"]) & present(batch[model.column]))
-        tallier.add(batch[model.column], batch["label"] == 1, weights_of(batch, [model.name]))
-    return tallier.finish()
+    usable = Filtered(rows.batches, lambda batch: present(batch["label"]) & present(batch[model.column]))
+    return score_tally(usable, rows, model)
+
+
+def score_tally(batches: Iterable[Batch], rows: Rows, model: Judged, weighted: bool = True) -> ScoreTally:
+    return tallied(
+        batches,
+        decisions.most_scores(rows),
+        lambda batch: (batch[model.column], batch["label"] == 1, weights_of(batch, [model.name]) if weighted else None),
+    )
 
 
 def write_sweeps(rows: Rows, models: Sequence[Judged], path: Path) -> int:

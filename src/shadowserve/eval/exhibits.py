@@ -1,7 +1,6 @@
 """What a report's pictures need beyond its figures. All of it is aggregated, so its size has a bound."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +10,20 @@ from numpy.typing import NDArray
 
 from shadowserve.config import ReportSettings
 from shadowserve.eval.engine import Engine
+from shadowserve.eval.folds import summed
 from shadowserve.eval.results import Findings, Report
-from shadowserve.eval.rows import Batch, Extended, Grouping, Judged, Numbers, Rows, present, select, weights_of
+from shadowserve.eval.rows import (
+    Batch,
+    Extended,
+    Filtered,
+    Grouping,
+    Judged,
+    Numbers,
+    Rows,
+    present,
+    select,
+    weights_of,
+)
 from shadowserve.eval.tallies import Pile, Tallier
 from shadowserve.eval.tasks import TASKS
 from shadowserve.eval.thresholds import Basis, Objective, choose_threshold
@@ -20,7 +31,7 @@ from shadowserve.eval.thresholds import Basis, Objective, choose_threshold
 _TARGETS = {"precision": (0.95, 0.9, 0.8, 0.7, 0.5), "recall": (0.95, 0.9, 0.8, 0.5), "fpr": (0.01, 0.05, 0.1)}
 _STOPS = 1000
 _BINS = 25
-_SAMPLE = 50_000  # scores from each batch, to place stops and bins
+_SAMPLE = 500_000  # scores, to place stops and bins
 _PERIODS = {"hour": "h", "day": "D", "week": "W", "month": "M", "year": "Y"}
 _MOST_PERIODS = 60
 _MONDAY = np.timedelta64(4, "D")  # NumPy's weeks begin on Thursdays
@@ -66,16 +77,19 @@ class Exhibits:
     settings: ReportSettings
 
 
-def _scored(rows: Rows, model: Judged) -> Iterator[Batch]:
-    return (select(batch, present(batch[model.column])) for batch in rows.batches)
+def _scored(rows: Rows, model: Judged) -> Filtered:
+    return Filtered(rows.batches, lambda batch: present(batch[model.column]))
 
 
 def _sample(rows: Rows, model: Judged) -> Numbers:
     """Some of a model's scores in rising order, with the lowest and the highest."""
-    parts: list[Any] = [np.zeros(0)]
-    for scores in (batch[model.column] for batch in _scored(rows, model)):
-        parts += [scores[:: 1 + len(scores) // _SAMPLE], [scores.min(), scores.max()]] if len(scores) else []
-    return np.sort(np.concatenate(parts))
+    step = 1 + rows.counts.logged // _SAMPLE
+
+    def some(batch: Batch) -> list[Numbers]:
+        scores = batch[model.column]
+        return [np.append(scores[::step], [scores.min(), scores.max()])] if len(scores) else []
+
+    return np.sort(np.concatenate([np.zeros(0), *summed(_scored(rows, model), some, list[Numbers]())]))
 
 
 def _certified(rows: Rows, model: Judged, settings: ReportSettings) -> dict[str, tuple[float | None, str | None]]:
@@ -104,13 +118,15 @@ def _slider(rows: Rows, model: Judged, sample: Numbers, sweep: Any, settings: Re
     stops = np.union1d(spread, marked)
 
     # Counting the rows again keeps every stop exact, even where the report's tally was rounded.
-    total, flagged, counts = 0, np.zeros(len(stops)), np.zeros((2, 2, len(stops)))
-    for batch in _scored(rows, model):
-        total, flagged = total + len(batch["label"]), flagged + Pile(np.sort(batch[model.column])).at_or_above(stops)
-        batch = select(batch, present(batch["label"]))
-        weights = weights_of(batch, [model.name])
-        plain = _counts_at(batch, model, stops, None)
-        counts += [plain, plain if weights is None else _counts_at(batch, model, stops, weights)]
+    def count(batch: Batch) -> tuple[int, Numbers, Numbers]:
+        labelled = select(batch, present(batch["label"]))
+        plain, weights = _counts_at(labelled, model, stops, None), weights_of(labelled, [model.name])
+        both = np.array([plain, plain if weights is None else _counts_at(labelled, model, stops, weights)])
+        return len(batch["label"]), Pile(np.sort(batch[model.column])).at_or_above(stops), both
+
+    total, flagged, counts = summed(
+        _scored(rows, model), count, (0, np.zeros(len(stops)), np.zeros((2, 2, len(stops))))
+    )
 
     def stop(cut: float) -> int:
         return int(np.searchsorted(stops, cut))
@@ -136,17 +152,22 @@ def _histogram(rows: Rows, model: Judged, sample: Numbers) -> Histogram:
         # The outer bins take in the farthest thousandth, so that a few outliers do not flatten the picture.
         low, high = np.quantile(sample, [0.001, 0.999])
         edges = np.linspace(low, high if high > low else low + 1, _BINS + 1)
-    counts: dict[str, NDArray[np.intp]] = {}
-    for batch in _scored(rows, model):
+    names = (
+        [*(f"labelled {name}" for name in rows.classes), "unlabelled"]
+        if rows.task == "binary"
+        else ["predictions", "labels"]
+    )
+
+    def count(batch: Batch) -> NDArray[np.intp]:
         scores, labels = batch[model.column], batch["label"]
+        parts = [scores, labels[present(labels)]]
         if rows.task == "binary":
-            parts = {f"labelled {name}": scores[labels == index] for index, name in enumerate(rows.classes)}
-            parts["unlabelled"] = scores[~present(labels)]
-        else:
-            parts = {"predictions": scores, "labels": labels[present(labels)]}
-        for name, values in parts.items():
-            found = np.bincount(np.searchsorted(edges[1:-1], values, "right"), minlength=len(edges) - 1)
-            counts[name] = counts.get(name, 0) + found
+            parts = [scores[labels == 0], scores[labels == 1], scores[~present(labels)]]
+        return np.array(
+            [np.bincount(np.searchsorted(edges[1:-1], one, "right"), minlength=len(edges) - 1) for one in parts]
+        )
+
+    counts = dict(zip(names, summed(_scored(rows, model), count, np.zeros((len(names), 1), np.intp)), strict=True))
     places = model.sign * (edges[1:] + edges[:-1]) / 2
     return Histogram(places.tolist(), {name: found.tolist() for name, found in counts.items() if found.any()})
 
@@ -160,10 +181,12 @@ def _timeline(rows: Rows, has_metrics: bool) -> Timeline | None:
     """By the shortest period of which few enough have rows. Empty periods are left out."""
     if not rows.has_times or not rows.counts.logged:
         return None
-    hours = Counter[int]()
-    for batch in rows.batches:
+
+    def count(batch: Batch) -> Counter[int]:
         found, sizes = np.unique(_period_numbers(batch["time"], "h"), return_counts=True)
-        hours.update(dict(zip(found.tolist(), sizes.tolist(), strict=True)))
+        return Counter(dict(zip(found.tolist(), sizes.tolist(), strict=True)))
+
+    hours = summed(rows.batches, count, Counter[int]())
     starts = np.array(list(hours), "datetime64[h]").astype("datetime64[us]").view(np.int64)
     # Rows that carry only a date all fall on midnight.
     periods = [name for name in _PERIODS if name != "hour" or any(hour % 24 for hour in hours)]
@@ -179,7 +202,7 @@ def _timeline(rows: Rows, has_metrics: bool) -> Timeline | None:
     def coded(batch: Batch) -> Batch:
         return {"period": np.searchsorted(numbers, _period_numbers(batch["time"], unit))}
 
-    engine = Engine(TASKS[rows.task](rows.classes), rows.models, Extended(rows.batches, coded))
+    engine = Engine(TASKS[rows.task](rows.classes), rows.models, Extended(rows.batches, coded), rows.exact_scores)
     findings = engine.measure(Grouping("time", "period", names)) if has_metrics else []
     sizes = np.bincount(codes, list(hours.values())).astype(int)
     return Timeline(period, dict(zip(names, sizes.tolist(), strict=True)), findings)

@@ -4,17 +4,18 @@ The view `answers` has `position` (the order of answering) and, if there are out
 The view `outcomes` has `id`, `label`, `weight` and `rank`; for one id, the highest rank wins.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import duckdb
+import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from shadowserve.eval.results import Counts
-from shadowserve.eval.rows import Batch, Grouping, Spool, present, select
+from shadowserve.eval.rows import Batch, Grouping, joined, present, select
 from shadowserve.eval.segments import Codes
 
 _BATCH_ROWS = 524_288
@@ -32,6 +33,29 @@ class Query:
     entity: str | None = None
     where: str = "true"
     joins: str = ""
+    assume_negative: bool = False  # where a mature row has no label
+    count_repeats: Callable[[duckdb.DuckDBPyConnection], int] | None = None  # may read the table `repeats`
+
+    def entity_columns(self) -> dict[str, str]:
+        """A row without an entity is its own. Within an entity, the order is random but always the same."""
+        own = f"CASE WHEN {self.entity} IS NULL THEN hash(position, 0) ELSE hash({self.entity}) END"
+        return {} if self.entity is None else {"entity": own, "shuffled": "hash(position)"}
+
+
+@dataclass(frozen=True)
+class Filled:
+    counts: Counts
+    groupings: list[Grouping]
+    odd_repeats: int  # what `count_repeats` found
+
+
+def merged(parts: Sequence[Filled]) -> tuple[Filled, list[dict[str, NDArray[np.uint16]]]]:
+    """Of several shards; and for each shard and segment's column, the whole's code for each of its own."""
+    counts = Counts(*map(sum, zip(*(msgspec.structs.astuple(part.counts) for part in parts), strict=True)))
+    coders = {one.column: Codes(one.name) for one in parts[0].groupings}
+    codes = [{one.column: coders[one.column](pa.array(one.values)) for one in part.groupings} for part in parts]
+    groupings = [replace(one, values=list(coders[one.column].codes)) for one in parts[0].groupings]
+    return Filled(counts, groupings, sum(part.odd_repeats for part in parts)), codes
 
 
 def _find_repeats(connection: duckdb.DuckDBPyConnection, view: str) -> bool:
@@ -80,15 +104,11 @@ def _whole_entities(batches: Iterator[Batch]) -> Iterator[Batch]:
     for batch in batches:
         last = int(np.searchsorted(batch["entity"], batch["entity"][-1]))
         if last:
-            yield _joined([*held, select(batch, slice(last))])
+            yield joined([*held, select(batch, slice(last))])
             held = []
         held.append(select(batch, slice(last, None)))
     if held:
-        yield _joined(held)
-
-
-def _joined(batches: Sequence[Batch]) -> Batch:
-    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        yield joined(held)
 
 
 def _count(batch: Mapping[str, NDArray[Any]], counts: Counts, assume_negative: bool) -> Batch:
@@ -110,9 +130,7 @@ def _count(batch: Mapping[str, NDArray[Any]], counts: Counts, assume_negative: b
     return {**batch, "label": labels}
 
 
-def fill(
-    connection: duckdb.DuckDBPyConnection, query: Query, spool: Spool, assume_negative: bool = False
-) -> tuple[Counts, list[Grouping]]:
+def fill(connection: duckdb.DuckDBPyConnection, query: Query, add: Callable[[Batch], None]) -> Filled:
     counts = Counts()
     source = _first_answers(connection, query, counts)
     if query.has_outcomes:
@@ -121,9 +139,8 @@ def fill(
     columns = query.columns | dict(zip(coders, query.segments.values(), strict=True))
     order = ""
     if query.entity is not None:
-        # A row without an entity is its own. Within an entity, the order is random but always the same.
-        columns["entity"] = f"CASE WHEN {query.entity} IS NULL THEN hash(position, 0) ELSE hash({query.entity}) END"
-        order = f"ORDER BY {len(columns)}, hash(position)"
+        columns["entity"], shuffled = query.entity_columns().values()
+        order = f"ORDER BY {len(columns)}, {shuffled}"
     sql = f"SELECT {', '.join(columns.values())} FROM {source} {query.joins} WHERE {query.where} {order}"
 
     def batches() -> Iterator[Batch]:
@@ -135,9 +152,10 @@ def fill(
             }
 
     for batch in batches() if query.entity is None else _whole_entities(batches()):
-        spool.add(_count(batch, counts, assume_negative))
+        add(_count(batch, counts, query.assume_negative))
     counts.logged += counts.repeated
-    return counts, [
+    groupings = [
         Grouping(name, column, list(coder.codes))
         for name, (column, coder) in zip(query.segments, coders.items(), strict=True)
     ]
+    return Filled(counts, groupings, query.count_repeats(connection) if counts.repeated and query.count_repeats else 0)

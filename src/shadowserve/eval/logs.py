@@ -1,20 +1,25 @@
 """Rows for evaluation from an endpoint's log."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
 
 import duckdb
 
 from shadowserve import times
-from shadowserve.config import LabelRules
+from shadowserve.config import LabelRules, segment_parts
 from shadowserve.errors import DataError, ProjectError, listing
 from shadowserve.eval import feed, segments
-from shadowserve.eval.rows import Judged, Rows, Spool
+from shadowserve.eval.folds import plus
+from shadowserve.eval.rows import EXACT_ON_A_CLUSTER, EXACT_SCORES, Judged, Rows, Spool
+from shadowserve.eval.shards import Cluster, Shards, Whole
 from shadowserve.jsontext import decode_features
 from shadowserve.store import mirror
 from shadowserve.store.catalog import EndpointRecord, Release
+from shadowserve.store.exchange import conflicts
 from shadowserve.store.queries import endpoint_views
+from shadowserve.store.replicas import replicas
 from shadowserve.store.sql import moment, quoted
 from shadowserve.store.tables import Store
 
@@ -37,22 +42,24 @@ def has_column(releases: Sequence[Release], field: str, cut: str | None) -> bool
     return bool(releases) and all(field in release.segments and not release.redact for release in releases)
 
 
+def _field_names(connection: duckdb.DuckDBPyConnection) -> set[str]:
+    query = "SELECT features FROM predictions WHERE features IS NOT NULL ORDER BY received {} LIMIT {}"
+    lines = (
+        line for way in ("ASC", "DESC") for line in connection.execute(query.format(way, _SAMPLED_ROWS)).fetchall()
+    )
+    return {name for (document,) in lines for name in decode_features(document)}
+
+
 class _Fields:
     """SQL for the fields that callers sent."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, releases: Sequence[Release]) -> None:
-        self._connection, self._releases = connection, releases
+    def __init__(self, shards: Shards, releases: Sequence[Release]) -> None:
+        self._shards, self._releases = shards, releases
         self._known: set[str] | None = None
 
     def known(self) -> set[str]:
         if self._known is None:
-            query = "SELECT features FROM predictions WHERE features IS NOT NULL ORDER BY received {} LIMIT {}"
-            documents = [
-                row
-                for way in ("ASC", "DESC")
-                for (row,) in self._connection.execute(query.format(way, _SAMPLED_ROWS)).fetchall()
-            ]
-            self._known = {name for document in documents for name in decode_features(document)}
+            self._known = set().union(*self._shards.each(_field_names))
         return self._known
 
     def is_name(self, text: str) -> bool:
@@ -72,7 +79,7 @@ class _Fields:
             if (
                 not names
                 and self.known()
-                and not self._connection.execute(f"SELECT 1 FROM answers WHERE {text} IS NOT NULL LIMIT 1").fetchall()
+                and not self._shards.gather(f"SELECT 1 FROM answers WHERE {text} IS NOT NULL LIMIT 1")
             ):
                 raise DataError(
                     f'No logged row has the field "{field}". The fields are: {listing(sorted(self.known()), 30)}.'
@@ -87,21 +94,16 @@ def _class_position(column: str, endpoint: EndpointRecord) -> str:
     return f"CAST(list_position([{', '.join(map(quoted, endpoint.classes))}], {column}) - 1 AS DOUBLE)"
 
 
-def _models(
-    connection: duckdb.DuckDBPyConnection, store: Store, options: LogOptions, only: Sequence[str] | None
-) -> list[Judged]:
+def _models(shards: Shards, store: Store, options: LogOptions, only: Sequence[str] | None) -> list[Judged]:
     """Those in the endpoint's file, and any that was backfilled without ever being in it."""
     own = (
         "scores"
         if options.since is None
         else f"scores SEMI JOIN (FROM predictions WHERE time >= {moment(options.since)}) USING (source, sequence)"
     )
-    tried = {
-        model: (count, failed)
-        for model, count, failed in connection.execute(
-            f"SELECT model, count(*), count(error) FROM {own} GROUP BY 1"
-        ).fetchall()
-    }
+    tried: dict[str, tuple[int, int]] = {}
+    for model, *counts in shards.gather(f"SELECT model, count(*), count(error) FROM {own} GROUP BY 1"):
+        tried[model] = plus(tried.get(model, (0, 0)), counts)
     releases = [release for release in store.catalog.releases().values() if release.endpoint == options.endpoint.name]
     retired = {role.model for release in releases for role in (release.champion, *release.challengers, *release.split)}
     champion, *others = dict.fromkeys([*options.thresholds, *sorted(tried.keys() - retired)])
@@ -135,15 +137,11 @@ def _models(
 
 
 def _add_model(
-    connection: duckdb.DuckDBPyConnection, query: feed.Query, model: Judged, endpoint: EndpointRecord
+    shards: Shards, query: feed.Query, model: Judged, endpoint: EndpointRecord, shares: Collection[float]
 ) -> None:
     is_label = endpoint.task == "multiclass" or (endpoint.task == "binary" and model.kind == "none")
     column, name, alias = ("prediction" if is_label else "score", quoted(model.name), f"shadow{len(query.columns)}")
     value = f"CASE WHEN answers.model = {name} THEN answers.{column} END"
-    shares = [
-        share
-        for (share,) in connection.execute(f"SELECT DISTINCT probability FROM scores WHERE model = {name}").fetchall()
-    ]
     if shares:
         query.joins += f""" LEFT JOIN (SELECT source, sequence, {column}, probability
                                        FROM scores WHERE model = {name}) {alias}
@@ -152,37 +150,44 @@ def _add_model(
     query.columns[model.column] = _class_position(value, endpoint) if is_label else f"{model.sign} * {value}"
     if len(shares) > 1:
         # A release whose sample was later completed by a backfill counts as mirrored whole.
-        sampled = f"""SELECT release FROM scores JOIN predictions USING (source, sequence) WHERE scores.model = {name}
-                      GROUP BY release HAVING max(scores.probability) < 1"""
-        if releases := [quoted(release) for (release,) in connection.execute(sampled).fetchall()]:
+        found = shards.gather(
+            f"""SELECT DISTINCT release, scores.probability FROM scores JOIN predictions USING (source, sequence)
+                WHERE scores.model = {name}"""
+        )
+        whole = {release for release, share in found if share == 1}
+        if releases := sorted({quoted(release) for release, _ in found if release not in whole}):
             query.columns[f"weight:{model.name}"] = (
                 f"CASE WHEN answers.release IN ({', '.join(releases)}) THEN coalesce(1 / {alias}.probability, "
                 "1) ELSE 1 END"
             )
 
 
-def open_views(connection: duckdb.DuckDBPyConnection, options: LogOptions) -> feed.Query:
+def open_views(shards: Shards, options: LogOptions) -> feed.Query:
     """Define `answers` and `outcomes`, and begin a query with what every use of the log needs."""
     endpoint, rules = options.endpoint, options.labels
     if rules.silence == "negative" and endpoint.task != "binary":
         raise ProjectError("labels.silence can be negative only for a binary endpoint.")
     # Rows of one request have one time of receipt, so the rest of the key breaks ties.
-    connection.execute(
+    shards.define(
         "CREATE TEMP VIEW answers AS SELECT *, (epoch_us(received)::HUGEINT << 64) + (hash(source) >> 44 << 44) + "
         "sequence AS position FROM predictions"
     )
-    connection.execute(
+    shards.define(
         f"CREATE TEMP VIEW outcomes AS SELECT id, {_class_position('label', endpoint)} AS label, "
         "1 / probability AS weight, received AS rank FROM imports"
     )
     query = feed.Query({"label": "outcome.label", "time": "epoch_us(answers.time)"})
+    query.assume_negative = rules.silence == "negative"
     if options.since is not None:
         query.where = f"answers.time >= {moment(options.since)}"
     if rules.maturity:
         query.columns["mature"] = f"answers.time <= {moment(times.now() - rules.maturity)}"
-    if connection.execute("SELECT 1 FROM imports WHERE probability <> 1 LIMIT 1").fetchall():
+    found = shards.gather(
+        "SELECT EXISTS (FROM imports WHERE probability <> 1), EXISTS (FROM predictions WHERE entity IS NOT NULL)"
+    )
+    if any(is_weighted for is_weighted, _ in found):
         query.columns["weight"] = "coalesce(outcome.weight, 1)"
-    if connection.execute("SELECT 1 FROM predictions WHERE entity IS NOT NULL LIMIT 1").fetchall():
+    if any(has_entities for _, has_entities in found):
         query.entity = "answers.entity"
     return query
 
@@ -204,6 +209,31 @@ def _differing(connection: duckdb.DuckDBPyConnection) -> int:
 
 
 @contextmanager
+def log_shards(
+    store: Store,
+    endpoint: str,
+    cluster: Cluster | None,
+    with_features: bool = False,
+    views: AbstractContextManager[duckdb.DuckDBPyConnection] | None = None,
+) -> Iterator[Shards]:
+    if cluster is not None:
+        yield cluster.log(store, endpoint, with_features)
+        return
+    with views or endpoint_views(store, endpoint) as connection:
+        yield Whole(connection)
+
+
+def _store_warnings(store: Store, names: Collection[str]) -> Iterator[str]:
+    yield from (warning for name, warning in conflicts(store.data).items() if name in names)
+    for replica in replicas(store.bucket):
+        if replica.state == "silent":
+            yield (
+                f"The replica on {replica.host} is sealed only until {replica.sealed_until:%Y-%m-%d %H:%M:%S} UTC. "
+                "What it answered after that is still in its journal."
+            )
+
+
+@contextmanager
 def log_rows(
     store: Store,
     options: LogOptions,
@@ -212,47 +242,57 @@ def log_rows(
     only: Sequence[str] | None = None,
     views: AbstractContextManager[duckdb.DuckDBPyConnection] | None = None,
     extra: Mapping[str, str] | None = None,
+    cluster: Cluster | None = None,
 ) -> Iterator[Rows]:
     """`only` names the models to take beside the champion, and `extra` has SQL for further columns."""
-    endpoint, warnings = options.endpoint, []
+    endpoint = options.endpoint
+    releases = [release for release in store.catalog.releases().values() if release.endpoint == endpoint.name]
+    wanted = [*(part for name in by for part in segment_parts(name)), *((name, None) for name in amounts)]
+    with_features = not all(has_column(releases, *part) for part in wanted)
     with closing(Spool(store.data)) as spool:
-        with views or endpoint_views(store, endpoint.name) as connection:
-            query, models = open_views(connection, options), _models(connection, store, options, only)
-            fields = _Fields(
-                connection,
-                [release for release in store.catalog.releases().values() if release.endpoint == endpoint.name],
+        with log_shards(store, endpoint.name, cluster, with_features, views) as shards:
+            query, models = open_views(shards, options), _models(shards, store, options, only)
+            fields, shares = (
+                _Fields(shards, releases),
+                set(shards.gather("SELECT DISTINCT model, probability FROM scores")),
             )
             query.columns |= extra or {}
             for model in models:
-                _add_model(connection, query, model, endpoint)
+                _add_model(shards, query, model, endpoint, [share for name, share in shares if name == model.name])
             if endpoint.task == "binary":
                 query.columns["answer"] = answer_column(endpoint)
             query.columns |= {
                 f"amount:{index}": f"TRY_CAST({fields(name)} AS DOUBLE)" for index, name in enumerate(amounts)
             }
             query.segments = {
-                name: segments.segment_sql(connection, segments.parts_of(name, fields.is_name), fields) for name in by
+                name: segments.segment_sql(shards, segments.parts_of(name, fields.is_name), fields) for name in by
             }
-            counts, groupings = feed.fill(connection, query, spool, options.labels.silence == "negative")
-            counts.pending = max(model.pending for model in models)
-            if counts.repeated and (ids := _differing(connection)):
-                warnings.append(
-                    f"{ids:,} ids were sent again with different features. Only the first answer to each is evaluated."
-                )
-            sources = dict(
-                connection.execute(
-                    "SELECT origin, count(*) FROM imports GROUP BY 1 ORDER BY 2 DESC LIMIT 20"
-                ).fetchall()
+            batches, filled = shards.fill(replace(query, count_repeats=_differing), spool)
+            filled.counts.pending, differing = max(model.pending for model in models), filled.odd_repeats
+            sources = Counter[str]()
+            for origin, count in sorted(shards.gather("SELECT origin, count(*) FROM imports GROUP BY 1")):
+                sources[origin] += count
+        if differing and cluster is not None and not with_features:
+            # Only their hashes were compared, which also differ for the same features written otherwise.
+            shards = cluster.log(store, endpoint.name, True)
+            differing = shards.fill(replace(open_views(shards, options), count_repeats=_differing), spool)[
+                1
+            ].odd_repeats
+        warnings = [] if views else list(_store_warnings(store, [endpoint.name, *(model.name for model in models)]))
+        if differing:
+            warnings.append(
+                f"{differing:,} ids were sent again with different features. Only the first answer to each counts."
             )
         yield Rows(
             endpoint.name,
             endpoint.task,
             endpoint.classes,
             models,
-            spool,
-            counts,
-            groupings,
+            batches,
+            filled.counts,
+            filled.groupings,
             warnings,
-            sources,
+            dict(sources.most_common(20)),
             is_growing=True,
+            exact_scores=EXACT_SCORES if cluster is None else EXACT_ON_A_CLUSTER,
         )

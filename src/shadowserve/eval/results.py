@@ -153,6 +153,7 @@ class Report(msgspec.Struct):
     warnings: list[str]
     label_sources: dict[str, int] = {}
     split: SplitResult | None = None
+    replicas: list[dict[str, Any]] = []  # of a shared store, with how far each is sealed
 
     def worse_segments(self, model: str) -> list[Findings]:
         return [segment for segment in self.segments if segment.comparisons[model].status == "worse"]
@@ -172,6 +173,7 @@ class Report(msgspec.Struct):
         document["segments"] = [
             {"field": one.field, "value": one.value, "rows": one.rows} | one.document() for one in self.segments
         ]
+        document |= {"replicas": self.replicas} if self.replicas else {}
         return document | {"split": self.split, "label_sources": self.label_sources, "warnings": self.warnings}
 
 

@@ -23,6 +23,9 @@ segment:<n>: a position in that segment's values
 weight, weight:<model>, entity, time, answer, mature, amount:<n>: only where they apply
 """
 
+# Up to so many scores, over all models, are tallied exactly; beyond that, each model keeps BINNED_SCORES values.
+EXACT_SCORES, EXACT_ON_A_CLUSTER = 25_000_000, 2_000_000
+BINNED_SCORES = 1_000_000
 _MEMORY_BYTES = 512 << 20
 
 
@@ -119,6 +122,11 @@ class Rows:
     label_sources: dict[str, int] = field(default_factory=dict)
     is_growing: bool = False  # a log, which will be looked at again
     has_times: bool = True  # if not, `time` only puts the rows in order
+    exact_scores: int = EXACT_SCORES
+
+
+def joined(batches: Sequence[Batch]) -> Batch:
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
 def select(batch: Batch, which: NDArray[Any] | slice) -> Batch:

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -13,6 +12,9 @@ from shadowserve.config import segment_parts
 from shadowserve.errors import DataError
 from shadowserve.names import as_text
 from shadowserve.store.sql import quoted
+
+if TYPE_CHECKING:
+    from shadowserve.eval.shards import Shards
 
 PERIODS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "year": "%Y"}
 MOST_VALUES = 1000
@@ -41,14 +43,21 @@ class Codes:
         return np.array(codes, np.uint16).take(np.asarray(coded.indices))
 
 
-def _edges(connection: duckdb.DuckDBPyConnection, number: str, cut: str) -> list[float]:
+def _edges(shards: "Shards", number: str, cut: str) -> list[float]:
     if cut.startswith("q"):
         if not (shares := [part / int(cut[1:]) for part in range(1, int(cut[1:]))]):
             raise DataError(f'"{cut}" asks for fewer than two bins. Quartiles are written like age:q4.')
         # About a million rows are enough to place the edges, and the same ones are taken every time.
-        step = connection.execute("SELECT 1 + count(*) // 1000000 FROM answers").fetchall()[0][0]
-        query = f"SELECT quantile_disc({number}, ?) FROM answers WHERE isfinite({number}) AND hash(position) % ? = 0"
-        return sorted(set(connection.execute(query, [shares, step]).fetchall()[0][0] or [0.0]))
+        step = 1 + sum(count for (count,) in shards.gather("SELECT count(*) FROM answers")) // 1_000_000
+        query = f"""SELECT {number} AS value, count(*) AS count FROM answers
+                    WHERE isfinite({number}) AND hash(position) % {step} = 0 GROUP BY 1"""
+        tally = pa.concat_tables(shards.each(lambda connection: connection.sql(query).to_arrow_table()))
+        values, counts = (column.to_numpy() for column in tally.columns)
+        return (
+            sorted(set(np.quantile(values, shares, method="inverted_cdf", weights=counts).tolist()))
+            if len(tally)
+            else [0.0]
+        )
     try:
         return sorted({float(edge) for edge in cut.split(",")})
     except ValueError:
@@ -67,9 +76,7 @@ def _bins(number: str, edges: list[float]) -> str:
     return f"CASE {' '.join(cases)} END"
 
 
-def segment_sql(
-    connection: duckdb.DuckDBPyConnection, parts: list[tuple[str, str | None]], column: Callable[[str, str | None], str]
-) -> str:
+def segment_sql(shards: "Shards", parts: list[tuple[str, str | None]], column: Callable[[str, str | None], str]) -> str:
     """`column` gives a field's column in the view `answers`, as the cut needs it."""
     texts = []
     for field, cut in parts:
@@ -81,7 +88,7 @@ def segment_sql(
         else:
             number = f"TRY_CAST({source} AS DOUBLE)"
             other = f"CASE WHEN {source} IS NOT NULL AND {number} IS NULL THEN '(not a number)' END"
-            texts.append(f"coalesce({_bins(number, _edges(connection, number, cut))}, {other})")
+            texts.append(f"coalesce({_bins(number, _edges(shards, number, cut))}, {other})")
     return texts[0] if len(texts) == 1 else " || ' + ' || ".join(f"coalesce({text}, '(missing)')" for text in texts)
 
 

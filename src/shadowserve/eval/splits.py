@@ -3,14 +3,17 @@
 import math
 from contextlib import closing
 
-from shadowserve.eval import feed
+import numpy as np
+from numpy.typing import NDArray
+
 from shadowserve.eval.engine import Engine, difference
-from shadowserve.eval.logs import LogOptions, answer_column, open_views
+from shadowserve.eval.folds import summed
+from shadowserve.eval.logs import LogOptions, answer_column, log_shards, open_views
 from shadowserve.eval.results import Arm, Figure, SplitResult
-from shadowserve.eval.rows import Judged, Spool
+from shadowserve.eval.rows import EXACT_ON_A_CLUSTER, Batch, Judged, Spool, run_starts
+from shadowserve.eval.shards import Cluster
 from shadowserve.eval.tasks import TASKS
 from shadowserve.store.catalog import Release
-from shadowserve.store.queries import endpoint_views
 from shadowserve.store.sql import among
 from shadowserve.store.tables import Store
 
@@ -28,7 +31,7 @@ def _gap(ours: Figure, theirs: Figure) -> Figure | None:
     return difference(ours.value - theirs.value, math.hypot(ours.standard_error, theirs.standard_error))
 
 
-def split_result(store: Store, options: LogOptions) -> SplitResult | None:
+def split_result(store: Store, options: LogOptions, cluster: Cluster | None = None) -> SplitResult | None:
     """Of the latest split that has rows. Arms have different entities, so their figures are independent."""
     endpoint = options.endpoint
     releases = {
@@ -36,24 +39,30 @@ def split_result(store: Store, options: LogOptions) -> SplitResult | None:
     }
     if not releases:
         return None
-    with closing(Spool(store.data)) as spool, endpoint_views(store, endpoint.name) as connection:
-        query = open_views(connection, options)
-        latest = connection.execute(
-            f"SELECT arg_max(release, received) FROM answers WHERE {among('release', releases)} AND {query.where}"
-        ).fetchall()[0][0]
-        if latest is None:
+    with closing(Spool(store.data)) as spool, log_shards(store, endpoint.name, cluster) as shards:
+        query = open_views(shards, options)
+        own = f"{among('release', releases)} AND {query.where}"
+        ends = shards.gather(f"SELECT max(epoch_us(received)), release FROM answers WHERE {own} GROUP BY release")
+        if not ends:
             return None
+        latest = max(ends)[1]
         shares = _shares(releases[latest])
         same = [key for key, one in releases.items() if list(_shares(one).items()) == list(shares.items())]
         query.where += f" AND {among('answers.release', same)} AND answers.entity IS NOT NULL"
-        sizes = (
-            "SELECT assigned, count(DISTINCT entity), count(*), "
-            f"count(*) FILTER (model <> assigned) FROM answers WHERE {query.where} GROUP BY 1"
-        )
-        counts = {model: rest for model, *rest in connection.execute(sizes).fetchall()}
-        query.columns["score:answer"], query.segments = answer_column(endpoint), {"arm": "answers.assigned"}
-        _, (grouping,) = feed.fill(connection, query, spool, options.labels.silence == "negative")
-        engine = Engine(TASKS[endpoint.task](endpoint.classes), [Judged("answer", "none")], spool)
+        query.columns |= {"score:answer": answer_column(endpoint), "fell_back": "answers.model <> answers.assigned"}
+        query.segments = {"arm": "answers.assigned"}
+        batches, filled = shards.fill(query, spool)
+        (grouping,) = filled.groupings
+
+        def count(batch: Batch) -> NDArray[np.intp]:
+            arms = (batch[grouping.column] == code for code in range(len(grouping.values)))
+            lines = [(len(run_starts(batch["entity"][own])), own.sum(), batch["fell_back"][own].sum()) for own in arms]
+            return np.array(lines)
+
+        sizes = summed(batches, count, np.zeros((len(grouping.values), 3), np.intp))
+        counts = dict(zip(grouping.values, sizes.tolist(), strict=True))
+        judged = [Judged("answer", "none")]
+        engine = Engine(TASKS[endpoint.task](endpoint.classes), judged, batches, EXACT_ON_A_CLUSTER)
         found = {one.value: one.models["answer"] for one in engine.measure(grouping)}
 
     arms: list[Arm] = []

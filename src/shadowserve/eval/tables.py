@@ -1,9 +1,9 @@
 """Rows for evaluation from any table of scores, with its labels in a column or in a second file."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -12,18 +12,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shadowserve.errors import DataError, listing
+from shadowserve.errors import DataError
 from shadowserve.eval import feed, segments
-from shadowserve.eval.rows import Grouping, Judged, Rows, Spool, present
+from shadowserve.eval.classes import Classes, binary_classes
+from shadowserve.eval.folds import summed
+from shadowserve.eval.rows import EXACT_ON_A_CLUSTER, EXACT_SCORES, Batch, Grouping, Judged, Rows, Spool, present
+from shadowserve.eval.shards import Cluster, Piece, Shards, Whole
 from shadowserve.files.dates import DateOrder, read_times
+from shadowserve.files.formats import Part
 from shadowserve.files.labels import read_ids
 from shadowserve.files.numbers import MISSING_WORDS, is_text
 from shadowserve.files.table import TableFile
-from shadowserve.names import as_text, class_key
 from shadowserve.store.sql import database
 
-_MOST_CLASSES = 1000
-_USUAL_CLASSES = (("0", "1"), ("false", "true"), ("no", "yes"))
+_PIECE_ROWS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -39,60 +41,6 @@ class TableOptions:
     weight: str | None = None
     time: str | None = None
     dates: DateOrder | None = None
-
-
-class _Classes:
-    """Numbers classes as they turn up, ignoring case, outer spaces and the spelling of a number."""
-
-    def __init__(self, blank_words: Sequence[str]) -> None:
-        self._blank = set(blank_words)
-        self.positions: dict[str, int] = {}
-        self.names: list[str] = []
-
-    def __call__(self, column: pa.Array) -> pa.Array:
-        coded = (
-            column.dictionary_encode()
-            if not pa.types.is_null(column.type)
-            else column.cast(pa.string()).dictionary_encode()
-        )
-        positions = [self._position(value) for value in coded.dictionary[: 2 * _MOST_CLASSES].to_pylist()]
-        if len(self.names) > _MOST_CLASSES or len(positions) < len(coded.dictionary):
-            raise DataError(
-                f"There are more than {_MOST_CLASSES:,} different classes, such as {listing(self.names, 4)}. "
-                "Check --label, --score and --task."
-            )
-        return pa.array(positions, pa.int16()).take(coded.indices)
-
-    def _position(self, value: object) -> int | None:
-        key = class_key(value)
-        if value != value or key in self._blank:
-            return None
-        if key not in self.positions:
-            self.positions[key] = len(self.names)
-            self.names.append(re.sub(r"^(\d+)\.0$", r"\1", as_text(value).strip()))
-        return self.positions[key]
-
-
-def _binary_classes(classes: _Classes, positive: str | None, where: str) -> tuple[tuple[str, str], list[int]]:
-    """The negative and positive class, and for each class that was found, whether it is the positive one."""
-    if len(classes.names) > 2:
-        raise DataError(
-            f"{where} has more than two classes: {listing(classes.names, 6)}. Mend them, or use --task multiclass."
-        )
-    keys = list(classes.positions)
-    if positive is None:
-        positive = next((pair[1] for pair in _USUAL_CLASSES if set(keys) <= set(pair)), None)
-        if positive is None:
-            raise DataError(
-                f"Say which class the scores are for, with --positive. {where} has: {listing(classes.names)}."
-            )
-    # A boolean column is often meant by 1 and 0, and the other way round.
-    same = [key for pair in zip(*_USUAL_CLASSES[:2], strict=True) if class_key(positive) in pair for key in pair]
-    is_positive = [int(key == class_key(positive) or (key in same and class_key(positive) not in keys)) for key in keys]
-    if len(keys) == 2 and sum(is_positive) != 1:
-        raise DataError(f'--positive is "{positive}", but {where} has: {listing(classes.names)}.')
-    names = dict(zip(is_positive, classes.names, strict=True))
-    return (names.get(0, f"not {positive}"), names.get(1, positive)), is_positive
 
 
 def _text(column: pa.Array) -> pa.Array:
@@ -125,7 +73,7 @@ class _Reader:
             raise DataError("A column is given twice with --score.")
         self.options, self.is_numeric = options, options.task == "regression"
         file = self.file = TableFile(path, [options.label, *options.scores, options.id or "id"])
-        self.classes = _Classes(MISSING_WORDS if options.task == "binary" else [""])
+        self.classes = Classes(MISSING_WORDS if options.task == "binary" else [""])
         self.id = options.id or ("id" if options.labels is not None else None)
         # Each column of `answers`: the file's column, and what it is read as.
         self.plan: dict[str, tuple[str, str]] = {}
@@ -151,19 +99,31 @@ class _Reader:
                 "segment" if cut is None else "time" if cut in segments.PERIODS else "number",
             )
         self._codes = {name: segments.Codes(name) for name, kind in self.plan.values() if kind == "segment"}
+        self.tables = {"answers": (file, self.plan)}
+        self.home = file  # of the labels
+        if options.labels is not None:
+            home = self.home = TableFile(options.labels, [options.label, self.id or "id"])
+            label = home.require(options.label), "number" if self.is_numeric else "class"
+            self.tables["given"] = home, {"id": (home.require(self.id or "id"), "id"), "label": label}
 
-    def segment_sql(self, connection: duckdb.DuckDBPyConnection, segment: str) -> str:
+    def learn(self, other: "_Reader") -> None:
+        """Take in the classes and segments that a copy has seen."""
+        self.classes(pa.array(other.classes.names, pa.string()))
+        for name, codes in self._codes.items():
+            codes(pa.array(list(other._codes[name].codes), pa.string()))
+
+    def segment_sql(self, shards: Shards, segment: str) -> str:
         """A plain field stays as its codes, which are cheaper than text to carry through the join."""
 
         def column(field: str, cut: str | None) -> str:
             key = self.fields[field, cut]
             if cut is not None:
                 return key
-            connection.execute(f"SET VARIABLE {key} = ?::TEXT[]", [self._texts(field)])
+            shards.define(f"SET VARIABLE {key} = ?::TEXT[]", [self._texts(field)])
             return f"getvariable('{key}')[{key} + 1]"
 
         parts = self.parts[segment]
-        return self.fields[parts[0]] if self._is_plain(segment) else segments.segment_sql(connection, parts, column)
+        return self.fields[parts[0]] if self._is_plain(segment) else segments.segment_sql(shards, parts, column)
 
     def named(self, grouping: Grouping) -> Grouping:
         if not self._is_plain(grouping.name):
@@ -177,16 +137,18 @@ class _Reader:
     def _texts(self, field: str) -> list[str | None]:
         return list(self._codes[self.file.require(field)].codes)
 
-    def convert(self, file: TableFile, plan: dict[str, tuple[str, str]]) -> Iterator[pa.RecordBatch]:
+    def convert(self, table: str, part: Part | None = None, start: int = 0) -> Iterator[pa.RecordBatch]:
+        """`start` is the position of a part's first row."""
+        file, plan = self.tables[table]
         numbers = [name for name, kind in plan.values() if kind == "number"]
         texts = {name for name, kind in plan.values() if kind != "number"}
-        start = 0
         for batch in file.batches(
-            [name for name in numbers if name not in texts], only=[name for name, _ in plan.values()]
+            [name for name in numbers if name not in texts], only=[name for name, _ in plan.values()], part=part
         ):
             columns = {key: self._column(file, batch[name], name, kind) for key, (name, kind) in plan.items()}
             if len(batch):
-                yield pa.record_batch(columns | {"position": pa.arange(start, start := start + len(batch))})
+                positions = pa.arange(start, start := start + len(batch))
+                yield pa.record_batch(columns | {"position": positions} if table == "answers" else columns)
 
     def _column(self, file: TableFile, column: pa.Array, name: str, kind: str) -> pa.Array:
         if kind == "number":
@@ -203,7 +165,7 @@ class _Reader:
         return read_ids(column, file.name) if kind == "id" else self.classes(column)
 
 
-def _models(options: TableOptions, spool: Spool) -> list[Judged]:
+def _models(options: TableOptions, batches: Iterable[Batch]) -> list[Judged]:
     if len(options.thresholds) not in (0, 1, len(options.scores)):
         raise DataError(f"Give --threshold once, or once for each of the {len(options.scores)} scores.")
     thresholds = list(options.thresholds or [0.5]) * len(options.scores)
@@ -211,49 +173,86 @@ def _models(options: TableOptions, spool: Spool) -> list[Judged]:
         Judged(name, threshold=threshold if options.task == "binary" else None)
         for name, threshold in zip(options.scores, thresholds, strict=False)
     ]
-    for index, model in enumerate(models):
-        scored = failed = 0
-        for batch in spool:
-            has_score = present(batch[model.column])
-            # Without a column of errors, nothing says that a gap is not a failure.
-            is_failure = batch.get(f"error:{model.name}", present(batch[models[0].column]) & ~has_score)
-            scored, failed = (scored + int(np.count_nonzero(has_score)), failed + int(np.count_nonzero(is_failure)))
-        models[index] = replace(model, attempted=scored + failed, failed=failed)
-    return models
+
+    def count(batch: Batch) -> tuple[tuple[int, int], ...]:
+        has_score = [present(batch[model.column]) for model in models]
+        # Without a column of errors, nothing says that a gap is not a failure.
+        failed = (
+            batch.get(f"error:{one.name}", has_score[0] & ~own) for one, own in zip(models, has_score, strict=True)
+        )
+        return tuple(
+            (int(np.count_nonzero(own)), int(np.count_nonzero(bad))) for own, bad in zip(has_score, failed, strict=True)
+        )
+
+    totals = summed(batches, count, ((0, 0),) * len(models))
+    return [
+        replace(one, attempted=scored + failed, failed=failed)
+        for one, (scored, failed) in zip(models, totals, strict=True)
+    ]
+
+
+def _survey(reader: _Reader, piece: tuple[str, Part | None]) -> tuple[_Reader, int, pa.Schema | None]:
+    rows, schema = 0, None
+    for batch in reader.convert(*piece):
+        rows, schema = rows + len(batch), batch.schema
+    return reader, rows, schema
+
+
+def _named(reader: _Reader, table: str, part: Part | None, start: int) -> Iterator[tuple[str, pa.RecordBatch]]:
+    return ((table, batch) for batch in reader.convert(table, part, start))
+
+
+def _spread(reader: _Reader, cluster: Cluster) -> Shards:
+    """The executors read the files twice: first to learn the classes, the segments and where each part begins."""
+    parts = [(table, part) for table, (file, _) in reader.tables.items() for part in file.parts(_PIECE_ROWS)]
+    pieces, schemas, sizes = list[Piece](), {}, dict.fromkeys(reader.tables, 0)
+    for (table, part), (seen, rows, schema) in zip(parts, cluster.map(partial(_survey, reader), parts), strict=True):
+        reader.learn(seen)
+        if rows:
+            pieces.append(partial(_named, reader, table, part, sizes[table]))
+            schemas[table], sizes[table] = schema, sizes[table] + rows
+    if empty := [file.name for table, (file, _) in reader.tables.items() if not sizes[table]]:
+        raise DataError(f"{empty[0]} has no rows.")
+    is_cut = len(pieces) * 2 * _PIECE_ROWS > sizes["answers"] and len(pieces) > 1
+    key = "id" if "id" in reader.plan else None if is_cut else "position"
+    return cluster.shards(pieces, schemas, key, sizes["answers"])
+
+
+@contextmanager
+def _shards(reader: _Reader, cluster: Cluster | None) -> Iterator[Shards]:
+    if cluster is not None:
+        yield _spread(reader, cluster)
+        return
+    with database() as connection:
+        for table, (file, _) in reader.tables.items():
+            _load(connection, table, reader.convert(table), file)
+        yield Whole(connection)
 
 
 @contextmanager
 def table_rows(
-    path: Path, options: TableOptions, by: Sequence[str] = (), amounts: Sequence[str] = ()
+    path: Path,
+    options: TableOptions,
+    by: Sequence[str] = (),
+    amounts: Sequence[str] = (),
+    cluster: Cluster | None = None,
 ) -> Iterator[Rows]:
     reader = _Reader(path, options, by, amounts)
     with closing(Spool()) as spool:
-        with database() as connection:
-            _load(connection, "answers", reader.convert(reader.file, reader.plan), reader.file)
-            label, home = "label", reader.file
-            if options.labels is not None:
-                label, home = "outcome.label", TableFile(options.labels, [options.label, reader.id or "id"])
-                plan = {
-                    "id": (home.require(reader.id or "id"), "id"),
-                    "label": (home.require(options.label), "number" if reader.is_numeric else "class"),
-                }
-                _load(
-                    connection, "given", (batch.drop_columns("position") for batch in reader.convert(home, plan)), home
-                )
-                connection.execute(
-                    "CREATE VIEW outcomes AS SELECT id, label, 1 AS weight, "
+        with _shards(reader, cluster) as shards:
+            has_outcomes, home = options.labels is not None, reader.home
+            if has_outcomes:
+                shards.define(
+                    "CREATE TEMP VIEW outcomes AS SELECT id, label, 1 AS weight, "
                     "0 AS rank FROM given WHERE label IS NOT NULL AND NOT isnan(label)"
                 )
-            classes, columns = _columns(
-                connection, reader, label, f'column "{options.label}" of {home.name}', len(amounts)
-            )
-            cuts = {name: reader.segment_sql(connection, name) for name in by}
-            query = feed.Query(
-                columns, cuts, "id" in reader.plan, options.labels is not None, "entity" if options.entity else None
-            )
-            counts, groupings = feed.fill(connection, query, spool)
-        groupings, warnings = list(map(reader.named, groupings)), []
-        if options.labels is not None and not counts.labelled:
+            label, where = "outcome.label" if has_outcomes else "label", f'column "{options.label}" of {home.name}'
+            classes, columns = _columns(shards, reader, label, where, len(amounts))
+            cuts = {name: reader.segment_sql(shards, name) for name in by}
+            query = feed.Query(columns, cuts, "id" in reader.plan, has_outcomes, "entity" if options.entity else None)
+            batches, filled = shards.fill(query, spool)
+        warnings = []
+        if has_outcomes and not filled.counts.labelled:
             warnings.append(
                 f"No id of {reader.file.name} has a label in {home.name}. Check that both files spell the ids alike."
             )
@@ -261,21 +260,22 @@ def table_rows(
             reader.file.name,
             options.task,
             classes,
-            _models(options, spool),
-            spool,
-            counts,
-            groupings,
+            _models(options, batches),
+            batches,
+            filled.counts,
+            list(map(reader.named, filled.groupings)),
             warnings,
             has_times=options.time is not None,
+            exact_scores=EXACT_SCORES if cluster is None else EXACT_ON_A_CLUSTER,
         )
 
 
 def _columns(
-    connection: duckdb.DuckDBPyConnection, reader: _Reader, label: str, where: str, amounts: int
+    shards: Shards, reader: _Reader, label: str, where: str, amounts: int
 ) -> tuple[tuple[str, ...], dict[str, str]]:
     options, classes, numbers = reader.options, tuple[str, ...](), list[int]()
     if options.task == "binary":
-        classes, numbers = _binary_classes(reader.classes, options.positive, where)
+        classes, numbers = binary_classes(reader.classes, options.positive, where)
     elif options.task == "multiclass":
         classes = tuple(sorted(reader.classes.names, key=lambda name: (len(name) if name.isdecimal() else 0, name)))
         numbers = [classes.index(name) for name in reader.classes.names]
@@ -294,9 +294,7 @@ def _columns(
         if f"error{index}" in reader.plan:
             columns[f"error:{name}"] = f"error{index} IS NOT NULL"
     if options.weight is not None:
-        if connection.execute(
-            "SELECT count(*) FROM answers WHERE NOT coalesce(weight > 0 AND isfinite(weight), false)"
-        ).fetchall()[0][0]:
+        if shards.gather("SELECT 1 FROM answers WHERE NOT coalesce(weight > 0 AND isfinite(weight), false) LIMIT 1"):
             raise DataError(f'Every row needs a weight above 0 in column "{options.weight}" of {reader.file.name}.')
         columns["weight"] = "answers.weight"
     return classes, columns | {f"amount:{index}": f"amount{index}" for index in range(amounts)}

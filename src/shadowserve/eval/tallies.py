@@ -122,6 +122,28 @@ class Tallier:
         if self._most is not None and self._count >= 4 * self._most:
             self.finish()
 
+    def merge(self, other: "Tallier") -> "Tallier":
+        """The same as if this one had been given the other's rows too."""
+        ours, theirs = self.finish(), other.finish()
+        bits = max(ours.dropped_bits, theirs.dropped_bits)
+        piles = [
+            _sorted(pair, "stable") for pair in ((ours.positive, theirs.positive), (ours.negative, theirs.negative))
+        ]
+        positive, negative = piles if self._most is None else (pile.distinct(bits) for pile in piles)
+        self._tally = self._bounded(ScoreTally(positive, negative, bits))
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the tally travels, without what was worked out from it."""
+        tally = self.finish()
+        piles = (Pile(pile.scores, pile.weights) for pile in (tally.positive, tally.negative))
+        return vars(self) | {"_tally": ScoreTally(next(piles), next(piles), tally.dropped_bits)}
+
+    def _bounded(self, tally: ScoreTally) -> ScoreTally:
+        if self._most is not None and (bits := _bits_to_drop(tally.scores, self._most)):
+            return ScoreTally(tally.positive.distinct(bits), tally.negative.distinct(bits), bits)
+        return tally
+
     def _joined(self, earlier: Pile, waiting: list[Pile]) -> Pile:
         fresh = _sorted(waiting)
         waiting.clear()
@@ -133,8 +155,5 @@ class Tallier:
         if self._count:
             tally, self._count = self._tally, 0
             positive, negative = map(self._joined, (tally.positive, tally.negative), self._waiting)
-            tally = ScoreTally(positive, negative, tally.dropped_bits)
-            if self._most is not None and (bits := _bits_to_drop(tally.scores, self._most)):
-                tally = ScoreTally(positive.distinct(bits), negative.distinct(bits), bits)
-            self._tally = tally
+            self._tally = self._bounded(ScoreTally(positive, negative, tally.dropped_bits))
         return self._tally

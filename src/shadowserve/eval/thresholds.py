@@ -4,13 +4,15 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shadowserve.errors import DataError
 from shadowserve.eval import certificates, decisions
-from shadowserve.eval.evaluation import labelled_tally
+from shadowserve.eval.evaluation import labelled_tally, score_tally
+from shadowserve.eval.folds import counted, ranked, summed, tallied
 from shadowserve.eval.results import ThresholdResult
 from shadowserve.eval.rows import (
     Batch,
@@ -21,10 +23,9 @@ from shadowserve.eval.rows import (
     after_training,
     present,
     run_starts,
-    select,
     weights_of,
 )
-from shadowserve.eval.tallies import ScoreTally, Tallier
+from shadowserve.eval.tallies import ScoreTally
 
 _FLAT = 0.01
 _EARLIER_SHARE = 0.7
@@ -71,6 +72,20 @@ def parse_costs(text: str) -> dict[str, Cost]:
     return costs
 
 
+def objective_from(options: Mapping[str, Any]) -> Objective:
+    """The one objective among some options."""
+    objectives = [
+        Objective(kind, options[kind])
+        for kind in ("precision", "recall", "fpr", "rate")
+        if options.get(kind) is not None
+    ]
+    objectives += [Objective(kind) for kind in ("volume", "f1") if options.get(kind)]
+    objectives += [] if options.get("costs") is None else [Objective("costs", costs=parse_costs(options["costs"]))]
+    if len(objectives) != 1:
+        raise DataError("Give exactly one of --precision, --recall, --fpr, --rate, --volume, --f1 and --costs.")
+    return objectives[0]
+
+
 def _figures(tally: ScoreTally, cut: float | None) -> dict[str, float | None]:
     if cut is None:
         return {}
@@ -97,22 +112,17 @@ def _one_per_entity(batch: Batch) -> NDArray[np.bool_]:
     return keep
 
 
-def _tally(batches: Iterable[Batch], rows: Rows, model: Judged, weighted: bool) -> ScoreTally:
-    tallier = Tallier(decisions.most_scores(rows))
-    for batch in batches:
-        tallier.add(batch[model.column], batch["label"] == 1, weights_of(batch, [model.name]) if weighted else None)
-    return tallier.finish()
-
-
 def _bias(rows: Rows, model: Judged) -> str | None:
     """Why the labelled rows are not a fair draw from the traffic, if they are not."""
     covered = decisions.coverage(rows)
     if covered.kind != "even":
         return f"labels depend on the decision: {covered.describe(rows.classes)}"
-    weights = (
-        weights_of(batch, [model.name]) for batch in Filtered(rows.batches, lambda batch: _is_usable(batch, model))
-    )
-    extremes = {float(edge) for one in weights if one is not None and len(one) for edge in (one.min(), one.max())}
+
+    def ends(batch: Batch) -> set[float]:
+        weights = weights_of(batch, [model.name])
+        return set() if weights is None or not len(weights) else {float(weights.min()), float(weights.max())}
+
+    extremes = summed(Filtered(rows.batches, lambda batch: _is_usable(batch, model)), ends, set[float]())
     return "the rows were sampled unevenly" if len(extremes) > 1 else None
 
 
@@ -131,16 +141,15 @@ class Basis:
     @cached_property
     def sizes(self) -> tuple[int, int]:
         """The usable rows, and those of them that are later than the training data."""
-        usable, later = (sum(len(batch["label"]) for batch in part) for part in (self._usable, self._later))
-        return usable, later
+        return counted(self._usable), counted(self._later)
 
     @cached_property
     def whole(self) -> ScoreTally:
-        return _tally(self._usable, self._rows, self._model, weighted=True)
+        return score_tally(self._usable, self._rows, self._model)
 
     @cached_property
     def fair(self) -> ScoreTally:
-        return _tally(Filtered(self._later, _one_per_entity), self._rows, self._model, weighted=False)
+        return score_tally(Filtered(self._later, _one_per_entity), self._rows, self._model, weighted=False)
 
     @cached_property
     def bias(self) -> str | None:
@@ -197,12 +206,12 @@ def _guarantee(
 def _losses(batches: Iterable[Batch], rows: Rows, model: Judged, objective: Objective) -> tuple[Numbers, Numbers]:
     """Every threshold worth trying, and what is to be minimised at each: the cost per row, or minus F1."""
     if objective.kind == "f1":
-        tally = _tally(batches, rows, model, weighted=True)
+        tally = score_tally(batches, rows, model)
         return tally.scores, -2 * tally.true_positives / (
             tally.true_positives + tally.false_positives + tally.totals[0]
         )
-    tallier, unflagged, total = Tallier(decisions.most_scores(rows)), 0.0, 0.0
-    for batch in batches:
+
+    def costs(batch: Batch) -> tuple[Numbers, Numbers, Numbers]:
         weights, is_positive = weights_of(batch, [model.name]), batch["label"] == 1
         weights = np.ones(len(is_positive)) if weights is None else weights
         tp, fp, fn, tn = (_cost(batch, objective, cell) for cell in _CELLS)
@@ -211,9 +220,14 @@ def _losses(batches: Iterable[Batch], rows: Rows, model: Judged, objective: Obje
             raise DataError(
                 f"Some labelled rows have no number in {' or '.join(objective.amounts)}, so their cost is unknown."
             )
-        tallier.add(batch[model.column], np.ones(len(weights), bool), if_flagged - if_not)
-        unflagged, total = unflagged + float(if_not.sum()), total + float(weights.sum())
-    tally = tallier.finish()
+        return if_flagged - if_not, if_not, weights
+
+    tally = tallied(
+        batches,
+        decisions.most_scores(rows),
+        lambda batch: (batch[model.column], np.ones(len(batch["label"]), bool), costs(batch)[0]),
+    )
+    unflagged, total = summed(batches, lambda batch: tuple(float(one.sum()) for one in costs(batch)[1:]), (0.0, 0.0))
     if not total:
         return tally.scores, tally.scores
     return np.append(tally.scores, math.nextafter(tally.scores[-1], math.inf)), (
@@ -232,7 +246,7 @@ def _optimum(
     """Chosen on the earlier rows and reported on the later, since the best on any rows flatters itself."""
     usable = Filtered(rows.batches, lambda batch: _is_usable(batch, model))
     cuts, losses = _losses(usable, rows, model, objective)
-    result.rows = sum(len(batch["label"]) for batch in usable)
+    result.rows = counted(usable)
     if not result.rows:
         result.reason = "There are no labelled rows."
         return None, None
@@ -240,25 +254,24 @@ def _optimum(
     flat = model.sign * cuts[losses <= losses.min() + _FLAT * abs(losses.min())]
     result.flat_region = float(flat.min()), float(flat.max())
     later = after_training(usable, model)
-    times = np.concatenate([batch["time"] for batch in later])
-    result.rows_before_training = result.rows - len(times)
+    result.rows_before_training = result.rows - (count := counted(later))
     result.at_naive = _outcome(usable, rows, model, objective, naive)
-    border = np.quantile(times, _EARLIER_SHARE, method="lower") if len(times) else 0
+    border = ranked(later, "time", int(_EARLIER_SHARE * (count - 1))) if count else 0
+    earlier = counted(first := Filtered(later, lambda batch: batch["time"] <= border))
     if decisions.coverage(rows).kind != "even":
         result.reason = f"No threshold is advised, because {_bias(rows, model)}."
-    elif not (times > border).any():
+    elif earlier == count:
         result.reason = (
             "There are no earlier and later rows, after the model's training data, to choose on and to report on."
         )
     else:
-        cuts, losses = _losses(Filtered(later, lambda batch: batch["time"] <= border), rows, model, objective)
+        cuts, losses = _losses(first, rows, model, objective)
         chosen = float(cuts[losses.argmin()])
         result.at_threshold = _outcome(
             Filtered(later, lambda batch: batch["time"] > border), rows, model, objective, chosen
         )
         result.notes.append(
-            f"Chosen on the earliest {(times <= border).sum():,} rows; "
-            f"its figures are from the {(times > border).sum():,} after them."
+            f"Chosen on the earliest {earlier:,} rows; its figures are from the {count - earlier:,} after them."
         )
         return chosen, naive
     return None, naive
@@ -267,7 +280,7 @@ def _optimum(
 def _outcome(
     batches: Iterable[Batch], rows: Rows, model: Judged, objective: Objective, cut: float
 ) -> dict[str, float | None]:
-    figures = _figures(_tally(batches, rows, model, weighted=True), cut)
+    figures = _figures(score_tally(batches, rows, model), cut)
     if objective.kind == "costs":
         cuts, losses = _losses(batches, rows, model, objective)
         figures["cost"] = float(losses[min(int(np.searchsorted(cuts, cut)), len(cuts) - 1)])
@@ -277,7 +290,7 @@ def _outcome(
 def _volume(rows: Rows, model: Judged, _: Objective, result: ThresholdResult) -> tuple[float | None, float | None]:
     matched = decisions.at_equal_volume(rows, replace(model, threshold=None))
     cut = None if matched.threshold is None else matched.cut
-    result.rows = sum(len(select(batch, _is_usable(batch, model, False))["label"]) for batch in rows.batches)
+    result.rows = counted(Filtered(rows.batches, lambda batch: _is_usable(batch, model, False)))
     result.reason = "No row has a score from both this model and the champion." if cut is None else None
     result.at_threshold = result.at_naive = _figures(labelled_tally(rows, model), cut)
     if warning := decisions.volume_warning(matched):

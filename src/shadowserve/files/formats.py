@@ -27,6 +27,9 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits
 _EXACT_DIGITS = 1e15  # a spreadsheet keeps fifteen
 
 
+Part = list[tuple[Path, int]]  # row groups of Parquet files
+
+
 @dataclass(frozen=True)
 class Contents:
     names: list[str]
@@ -110,14 +113,40 @@ def read_separated(path: Path, wanted: Collection[str]) -> Contents:
     return Contents(names, batches, separator)
 
 
-def read_parquet(path: Path, _: Collection[str]) -> Contents:
+def _parquet_files(path: Path) -> list[Path]:
+    """A folder, as Spark writes one, is one table."""
+    files = sorted(path.glob("[!._]*.parquet")) if path.is_dir() else [path]
+    if not files or (path.is_dir() and any(one.is_dir() and one.name[0] != "." for one in path.iterdir())):
+        raise DataError(f"The folder {path.name} must hold Parquet files, and no further folders.")
+    return files
+
+
+def parquet_parts(path: Path, rows: int) -> list[Part]:
+    """Runs of row groups, each with about so many rows."""
     import pyarrow.parquet
 
-    def batches(columns: list[str]) -> Iterator[pa.RecordBatch]:
-        with pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-            yield from file.iter_batches(_BATCH_ROWS, columns=columns)
+    parts: dict[int, list[tuple[Path, int]]] = {}
+    start = 0
+    for file in _parquet_files(path):
+        metadata = pyarrow.parquet.read_metadata(file)
+        for group in range(metadata.num_row_groups):
+            parts.setdefault(start // rows, []).append((file, group))
+            start += metadata.row_group(group).num_rows
+    return list(parts.values())
 
-    return Contents(pyarrow.parquet.read_schema(path).names, batches)
+
+def read_parquet(path: Path, _: Collection[str], part: Part | None = None) -> Contents:
+    import pyarrow.parquet
+
+    files = _parquet_files(path) if part is None else list(dict.fromkeys(file for file, _ in part))
+
+    def batches(columns: list[str]) -> Iterator[pa.RecordBatch]:
+        for name in files:
+            groups = None if part is None else [group for file, group in part if file == name]
+            with pyarrow.parquet.ParquetFile(name, pre_buffer=False, buffer_size=1 << 20) as file:
+                yield from file.iter_batches(_BATCH_ROWS, groups, columns)
+
+    return Contents(pyarrow.parquet.read_schema(files[0]).names, batches)
 
 
 def read_json_lines(path: Path, _: Collection[str]) -> Contents:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shadowserve.errors import DataError, listing
-from shadowserve.files.formats import READERS, read_separated
+from shadowserve.files.formats import READERS, Part, parquet_parts, read_parquet, read_separated
 from shadowserve.files.numbers import NumberReader, is_text
 from shadowserve.names import plain
 
@@ -20,14 +20,23 @@ class TableFile:
     """`wanted` names columns that the caller expects, which helps to find the header under a title."""
 
     def __init__(self, path: str | os.PathLike[str], wanted: Collection[str] = ()) -> None:
-        self.path = Path(path)
+        self.path, self._wanted = Path(path), wanted
         self.name = self.path.name
-        if not self.path.is_file():
+        if not self.path.exists():
             raise DataError(f"There is no file {self.path}.")
+        self._read = read_parquet if self.path.is_dir() else READERS.get(self.path.suffix.lower(), read_separated)
         with self._reading():
-            self._contents = READERS.get(self.path.suffix.lower(), read_separated)(self.path, wanted)
+            self._contents = self._read(self.path, wanted)
         self.columns = self._contents.names
         self._numbers = NumberReader(self.name, self._contents.separator)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Another machine opens the file for itself."""
+        return TableFile, (self.path.absolute(), self._wanted)
+
+    def parts(self, rows: int) -> Sequence[Part | None]:
+        """Parts that can be read side by side. Only Parquet has any but None, which is the whole."""
+        return parquet_parts(self.path.absolute(), rows) if self._read is read_parquet else [None]
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -55,12 +64,17 @@ class TableFile:
         return column
 
     def batches(
-        self, numbers: Sequence[str] = (), keep_blank: bool = False, only: Sequence[str] | None = None
+        self,
+        numbers: Sequence[str] = (),
+        keep_blank: bool = False,
+        only: Sequence[str] | None = None,
+        part: Part | None = None,
     ) -> Iterator[pa.RecordBatch]:
         """The rows, a part at a time. The columns in `numbers` are as `NumberReader.read` gives them."""
         with self._reading():
             wanted = list(dict.fromkeys(only or self.columns))
-            for batch in self._contents.batches(wanted):
+            contents = self._contents if part is None else read_parquet(self.path, (), part)
+            for batch in contents.batches(wanted):
                 columns = {name: _decoded(batch[name]) for name in wanted}
                 columns |= self._numbers.read({name: columns[name] for name in numbers})
                 batch = pa.record_batch(columns)

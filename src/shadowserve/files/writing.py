@@ -1,7 +1,7 @@
 """Writes tables. A file appears whole or not at all, and no cell of a CSV file can run as a formula."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,15 +18,21 @@ _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^-\d+(\.\d+)?$"
 
 
+def check_output(path: Path, endings: Sequence[str]) -> str:
+    """Gives the name's ending."""
+    if path.suffix.lower() not in endings:
+        raise DataError(f"The name of the output, {path.name}, must end in {' or '.join(endings)}.")
+    if not path.parent.is_dir():
+        raise DataError(f"There is no folder {path.parent} to write {path.name} in.")
+    return path.suffix.lower()
+
+
 def write_table(path: Path | None, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> int:
     """Write Parquet or CSV, as the name's ending says; with no path, print CSV. Returns the row count."""
     if path is None:
         return _write_csv(sys.stdout.buffer, schema, batches)
-    write = {".csv": _write_csv, ".parquet": _write_parquet}.get(path.suffix.lower())
-    if write is None:
-        raise DataError(f"The name of the output, {path.name}, must end in .csv or .parquet.")
-    if not path.parent.is_dir():
-        raise DataError(f"There is no folder {path.parent} to write {path.name} in.")
+    writers = {".csv": _write_csv, ".parquet": _write_parquet}
+    write = writers[check_output(path, list(writers))]
     with replacing(path) as draft, draft.open("wb") as file:
         return write(file, schema, batches)
 

@@ -21,7 +21,7 @@ from shadowserve.monitoring.decay import ORDER, Decay, start_of_latest
 from shadowserve.monitoring.findings import LEVEL, Finding
 from shadowserve.names import plain
 from shadowserve.project import Project
-from shadowserve.services import notices
+from shadowserve.services import fleet
 from shadowserve.store.alerts import Alerts, RowCounts
 from shadowserve.store.survey import Scope, Survey, survey
 from shadowserve.store.tables import Store
@@ -52,14 +52,14 @@ class _Plan:
 class _Checker:
     def __init__(self, project: Project, store: Store, alerts: Alerts, now: int) -> None:
         self._project, self._store, self._alerts, self._now = project, store, alerts, now
-        self._shadows = notices.scorer(project.data).models
-        self._traffic = notices.rows_by_endpoint(project.data)
+        self._shadows = fleet.shadows(project.data)
+        self._traffic = fleet.traffic(project.data)
         self._releases = list(store.catalog.releases().values())
 
     def plan(self, name: str) -> _Plan:
         settings = self._project.evaluation(name)
         by = [] if "metric" in settings.monitor.skip else [rule.by for rule in settings.metric_rules() if rule.by]
-        options = log_options(self._project, name, settings, None)
+        options = log_options(self._project, name, settings, None, self._shadows)
         return _Plan(self._project.service(name), settings, options, list(dict.fromkeys(by)))
 
     def scope(self, name: str, plan: _Plan) -> Scope:

@@ -9,8 +9,8 @@ from shadowserve.config import Evaluation, Monitoring
 from shadowserve.eval import intervals
 from shadowserve.eval.rows import Judged
 from shadowserve.monitoring.findings import CALM, LEVEL, Finding, chance_of_rise, state_of
-from shadowserve.services.notices import ModelNotice
 from shadowserve.store.alerts import RowCounts
+from shadowserve.store.replicas import ModelNotice
 from shadowserve.store.sql import moment, quoted
 from shadowserve.times import DAY, describe_age
 

@@ -11,8 +11,8 @@ from shadowserve.monitoring import webhook
 from shadowserve.monitoring.endpoints import Checked, check_endpoints
 from shadowserve.monitoring.findings import Finding
 from shadowserve.project import Project
-from shadowserve.services.shadow.catching_up import sealed_store
-from shadowserve.store.alerts import Alert, Alerts, Event, read_alerts, write_alerts
+from shadowserve.services.fleet import sealed_store
+from shadowserve.store.alerts import Alert, Alerts, Event, fetch_alerts, write_alerts
 
 
 class Pass(msgspec.Struct, frozen=True):
@@ -60,7 +60,7 @@ def run_pass(project: Project, only: Sequence[str], url: str | None, now: int | 
     if url is not None:
         webhook.check_address(url)
     with disk.locked(project.data / "locks" / "monitor"):
-        now, store, alerts = now or times.now(), sealed_store(project), read_alerts(project.data)
+        now, store, alerts = now or times.now(), sealed_store(project), fetch_alerts(project.data)
         names, moment = list(dict.fromkeys(only)) or project.endpoints(), times.to_datetime(now)
         results = dict(check_endpoints(project, store, names, alerts, now))
         results |= {} if only else {one.endpoint: Checked() for one in alerts.open if one.endpoint not in results}

@@ -6,6 +6,7 @@ from typing import Any
 from shadowserve.eval.decisions import EQUAL_VOLUME
 from shadowserve.eval.results import Comparison, Counts, Figure, Report, SplitResult, ThresholdResult
 from shadowserve.report import wording
+from shadowserve.report.operations import show_replicas
 from shadowserve.report.terminal import heading, number, say, table
 
 _COLOURS = {"promote": "bold green", "reject": "bold red", "wait": "bold yellow"}
@@ -154,6 +155,7 @@ def show_report(report: Report) -> None:
             + ", ".join(f"{source} ({count:,})" for source, count in report.label_sources.items())
             + "."
         )
+    show_replicas(report.replicas)
     if report.rows.evaluated:
         _metrics(report)
         if view := {"binary": _binary, "multiclass": _multiclass}.get(report.task):

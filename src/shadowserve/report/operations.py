@@ -108,12 +108,23 @@ def _settings(step: dict[str, Any]) -> str:
     )
 
 
+def show_replicas(replicas: Sequence[Mapping[str, Any]]) -> None:
+    if replicas:
+        heading("Replicas")
+        lines = [
+            [one["host"], one["source"], one["state"], f"{one['sealed_until']:%Y-%m-%d %H:%M:%S}", one["rows"]]
+            for one in replicas
+        ]
+        table(["host", "source", "state", "sealed until (UTC)", "rows"], lines, left=4)
+
+
 def show_status(status: "Status") -> None:
     say(
         f"The gateway is running, with {status.workers} worker{'s' * (status.workers > 1)}."
         if status.running
-        else "The gateway is not running."
+        else f"The gateway is not running{' on this machine' * bool(status.replicas)}."
     )
+    show_replicas(status.replicas)
     for problem in status.problems:
         say(problem, "red")
     if status.set_aside:

@@ -12,8 +12,10 @@ import bentoml
 import uvicorn.config
 from bentoml._internal.utils.analytics.usage_stats import do_not_track
 
+from shadowserve.errors import StoreError
 from shadowserve.project import Project
 from shadowserve.services import logs, notices
+from shadowserve.store.exchange import exchange_for
 
 # `bentoml serve` has already read the setting that importing Shadowserve changes.
 do_not_track.cache_clear()
@@ -39,8 +41,18 @@ class _FrontDoor(bentoml.Service[Any]):
         return super().to_asgi(is_main)
 
 
+class _Image(bentoml.images.Image):
+    def freeze(self, bento_fs: Path, *arguments: Any, **options: Any) -> Any:
+        """`bentoml build` calls this once it has copied the project."""
+        from shadowserve.services.shipping import requirements
+
+        self.python_packages(*requirements(bento_fs / "src")).build_include("wheels")
+        return super().freeze(bento_fs, *arguments, **options)
+
+
 @bentoml.service(
     name="shadowserve",
+    image=_Image(lock_python_packages=False),
     service_class=_FrontDoor,
     workers=int(os.environ.get("SHADOWSERVE_WORKERS") or 1),
     http={"host": "127.0.0.1"},
@@ -54,6 +66,10 @@ class Gateway:
             import shadowserve.models.core.kernel  # noqa: F401
         logs.configure()
         notices.forget_workers(_project().data)
+        try:
+            exchange_for(_project().data)()
+        except StoreError as error:
+            logs.log.warning("starting without the store", reason=str(error))
 
     @bentoml.on_startup
     def start(self) -> None:

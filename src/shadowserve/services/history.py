@@ -1,4 +1,6 @@
-"""Who has been an endpoint's champion, at what threshold, and why. A file of JSON lines per endpoint."""
+"""Who has been an endpoint's champion, at what threshold, and why. A file of JSON lines per endpoint,
+or in a shared store a file per event.
+"""
 
 import contextlib
 import os
@@ -10,7 +12,8 @@ from typing import Literal
 import msgspec
 
 from shadowserve import disk, times
-from shadowserve.project import Project
+from shadowserve.project import Project, store_address
+from shadowserve.store.bucket import shared_bucket
 from shadowserve.store.catalog import Release, Role
 
 Action = Literal["start", "edit", "promote", "rollback"]
@@ -41,7 +44,11 @@ def changing(project: Project, endpoint: str) -> AbstractContextManager[None]:
 
 def events(project: Project, endpoint: str) -> list[Event]:
     path, found = _path(project, endpoint), []
-    for line in path.read_bytes().splitlines() if path.exists() else ():
+    if (bucket := shared_bucket()) is None:
+        lines = path.read_bytes().splitlines() if path.exists() else []
+    else:
+        lines = [bucket.read(name) or b"" for name in sorted(bucket.names(f"history/{endpoint}"))]
+    for line in lines:
         with contextlib.suppress(msgspec.DecodeError):  # a line that a crash cut short
             found.append(msgspec.json.decode(line, type=Event))
     return found
@@ -54,6 +61,12 @@ def record(
     event = Event(
         times.to_datetime(times.now()), action, champion.model, champion.threshold, release.id, reason, forced
     )
+    if (bucket := shared_bucket()) is not None:
+        folder, content = f"history/{release.endpoint}", msgspec.json.encode(event)
+        number = len(bucket.names(folder))
+        while bucket.write_once(f"{folder}/{number:09d}.json", content) != content:
+            number += 1
+        return event
     path.parent.mkdir(exist_ok=True)
     with path.open("ab") as file:
         file.write(b"\n" + msgspec.json.encode(event))
@@ -70,6 +83,9 @@ def note_champion(project: Project, release: Release) -> None:
 
 
 def note_serving(project: Project, release: Release) -> None:
+    """Replicas record nothing: one that restarts during a rollout would seem to bring an old champion back."""
+    if store_address() is not None:
+        return
     with changing(project, release.endpoint):
         # The file may have moved on while this release was loading.
         if project.service(release.endpoint).champion.model == release.champion.model:

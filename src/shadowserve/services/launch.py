@@ -12,6 +12,7 @@ from shadowserve.errors import ProjectError, ShadowserveError
 from shadowserve.project import Project
 from shadowserve.services.gateway.access import configured_keys, is_loopback
 from shadowserve.services.releases import Planner, on_device
+from shadowserve.store.bucket import shared_bucket
 from shadowserve.store.catalog import Catalog
 
 
@@ -71,6 +72,7 @@ def _address(host: str, port: int) -> str:
 
 def serve(project: Project, host: str, port: int, workers: int, tls: Tls | None) -> NoReturn:
     address, options = _address(host, port), [] if tls is None else tls.options()
+    shared_bucket()  # refuses settings that could never work
     _check_endpoints(project)
     print(
         f"Starting on {'http' if tls is None else 'https'}://{host}:{port}; Ctrl+C stops it.",

@@ -11,6 +11,7 @@ import psutil
 
 from shadowserve import times
 from shadowserve.store.alerts import RowCounts
+from shadowserve.store.replicas import ModelNotice
 
 SECONDS = tuple(base * 10.0**power for power in range(-5, 1) for base in (1, 2.5, 5))  # latency's buckets
 
@@ -38,20 +39,6 @@ class WorkerNotice(msgspec.Struct, frozen=True):
     journal: str | None  # why it cannot be written
     endpoints: dict[str, EndpointNotice]
     tallies: Tallies
-
-
-class ModelNotice(msgspec.Struct):
-    failure: str | None = None
-    is_stuck: bool = False  # the failure is more than one lost process, so nobody should wait for it
-    scored: int = 0  # as far as its mark in the store, or less
-    waiting_since: int | None = None  # when the oldest row that it is known to be owed was received
-    seconds: float | None = None  # for one row
-    device: str | None = None
-    # By endpoint, since the scorer started: rows scored, failed, compared with the answer, and differing.
-    counts: dict[str, list[int]] = {}
-
-    def lag_seconds(self) -> float:
-        return 0.0 if self.waiting_since is None else max(times.now() - self.waiting_since, 0) / 1e6
 
 
 class ScorerNotice(msgspec.Struct):

@@ -20,6 +20,7 @@ from shadowserve.services.history import Action, Event
 from shadowserve.services.releases import Loaded, Planner, on_device
 from shadowserve.services.vetting import objection_to
 from shadowserve.store.catalog import Catalog, Role
+from shadowserve.store.exchange import exchange_for
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,7 @@ def promote(
 
 def rollback(project: Project, endpoint: str, reason: str | None) -> Change:
     """Return to the champion and threshold before the present ones. Doing it again goes further back."""
+    exchange_for(project.data)()
     planner = Planner(project, Catalog(project.data))
     with history.changing(project, endpoint):
         old = _current(planner, endpoint)

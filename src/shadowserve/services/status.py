@@ -10,12 +10,13 @@ import msgspec
 from shadowserve.errors import ShadowserveError
 from shadowserve.project import Project
 from shadowserve.services import notices
-from shadowserve.services.notices import ModelNotice
-from shadowserve.services.shadow.catching_up import sealed_store
+from shadowserve.services.fleet import Reporter, sealed_store, shadows
 from shadowserve.store import journal, mirror
 from shadowserve.store.catalog import Release
+from shadowserve.store.exchange import conflicts
 from shadowserve.store.queries import endpoint_views
-from shadowserve.store.sealer import seal, set_aside
+from shadowserve.store.replicas import ModelNotice, replicas
+from shadowserve.store.sealer import set_aside
 from shadowserve.store.tables import Store
 
 
@@ -58,6 +59,7 @@ class Status(msgspec.Struct, frozen=True):
     set_aside: int
     problems: list[str]
     endpoints: list[EndpointStatus]
+    replicas: list[dict[str, object]]  # of a shared store
 
 
 _COUNTS = """
@@ -98,14 +100,14 @@ def _endpoint(project: Project, store: Store, name: str, workers: Sequence[notic
         logged, labels = connection.execute(
             "SELECT (SELECT count(*) FROM predictions), count(DISTINCT id) FROM imports"
         ).fetchall()[0]
-    pending, shadows, models = mirror.pending(store, name), notices.scorer(project.data).models, []
+    pending, states, models = mirror.pending(store, name), shadows(project.data), []
     groups = (
         {"champion": [release.champion], "split": release.split, "challenger": release.challengers} if release else {}
     )
     for kind, roles in groups.items():
         for role in roles:
             rows, failed, last_error = counts.get(role.model, (0, 0, None))
-            shadow = shadows.get(role.model, ModelNotice())
+            shadow = states.get(role.model, ModelNotice())
             failure = shadow.failure if pending.get(role.model) else None
             try:
                 project.bundle(role.model)
@@ -141,8 +143,10 @@ def status(project: Project) -> Status:
     problems = [f"A worker cannot write its journal: {worker.journal}" for worker in workers if worker.journal]
     if workers and (problem := notices.scorer(project.data).problem):
         problems.append(f"Scores cannot be stored: {problem}")
+    others: list[dict[str, object]] = []
     try:
-        seal(store)
+        Reporter(store).seal()
+        others = [one.document() for one in replicas(store.bucket)]
     except Exception as error:  # status must work when nothing else does
         problems.append(f"The journal cannot be sealed: {error}")
     endpoints = []
@@ -156,6 +160,7 @@ def status(project: Project) -> Status:
         len(workers),
         journal.unsealed_bytes(project.data),
         len(set_aside(project.data)),
-        problems,
+        [*problems, *conflicts(project.data).values()],
         endpoints,
+        others,
     )

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from shadowserve.disk import replacing
+from shadowserve.store.bucket import shared_bucket
 
 
 class Alert(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -45,6 +46,20 @@ def read_alerts(data: Path) -> Alerts:
     return msgspec.json.decode(path.read_bytes(), type=Alerts) if path.exists() else Alerts()
 
 
-def write_alerts(data: Path, alerts: Alerts) -> None:
+def _keep(data: Path, content: bytes) -> None:
     with replacing(data / "alerts.json") as draft:
-        draft.write_bytes(msgspec.json.encode(alerts))
+        draft.write_bytes(content)
+
+
+def fetch_alerts(data: Path) -> Alerts:
+    """With a shared store, what `read_alerts` reads is a copy, which this renews."""
+    if (bucket := shared_bucket()) is not None and (content := bucket.read("alerts.json")) is not None:
+        _keep(data, content)
+    return read_alerts(data)
+
+
+def write_alerts(data: Path, alerts: Alerts) -> None:
+    content = msgspec.json.encode(alerts)
+    if (bucket := shared_bucket()) is not None:
+        bucket.write("alerts.json", content)
+    _keep(data, content)

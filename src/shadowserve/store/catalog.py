@@ -8,6 +8,7 @@ import msgspec
 
 from shadowserve.disk import replacing, write_once
 from shadowserve.errors import ProjectError, listing
+from shadowserve.names import plain
 from shadowserve.placement import ANYWHERE, Placement
 
 FORMAT = 1
@@ -59,6 +60,10 @@ class Release(msgspec.Struct, frozen=True, omit_defaults=True):
     best_effort: bool = False
     placements: dict[str, Placement] = {}
 
+    @property
+    def hides_entity(self) -> bool:
+        return self.entity is not None and plain(self.entity) in map(plain, self.redact)
+
     def placement(self, model: str) -> Placement:
         return self.placements.get(model, ANYWHERE)
 
@@ -72,13 +77,16 @@ class Release(msgspec.Struct, frozen=True, omit_defaults=True):
         return {role.model: role for role in (*self.challengers, *live)}
 
 
+def check_format(content: bytes, place: object) -> None:
+    if (written := content.strip().decode(errors="replace")) != str(FORMAT):
+        raise ProjectError(f"{place} has data format {written}, and this Shadowserve reads {FORMAT}. Upgrade it.")
+
+
 class Catalog:
     def __init__(self, data: Path) -> None:
         self._folder = data / "catalog"
         self._releases: dict[str, Release] = {}
-        written = write_once(data / "format", str(FORMAT).encode()).strip().decode(errors="replace")
-        if written != str(FORMAT):
-            raise ProjectError(f"{data} has data format {written}, and this Shadowserve reads {FORMAT}. Upgrade it.")
+        check_format(write_once(data / "format", str(FORMAT).encode()), data)
 
     def _path(self, kind: str, name: str) -> Path:
         return self._folder / kind / f"{name.replace(':', '@')}.json"

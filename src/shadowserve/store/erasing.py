@@ -3,15 +3,18 @@
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 
+from shadowserve import times
 from shadowserve.errors import ProjectError
 from shadowserve.jsontext import decode_features
 from shadowserve.names import field_text
 from shadowserve.store import journal
 from shadowserve.store.privacy import Pseudonyms
 from shadowserve.store.queries import endpoint_views, rows_at_once
+from shadowserve.store.replicas import replicas
 from shadowserve.store.sealer import seal, set_aside
 from shadowserve.store.sql import among, quoted
 from shadowserve.store.tables import Store, Table
@@ -25,6 +28,7 @@ _PATIENCE = 30.0
 class Erased:
     rows: int
     labels: int
+    unreached: list[str]  # replicas whose journals may still hold rows of the entity
 
 
 def _empty_journal(store: Store) -> None:
@@ -43,23 +47,38 @@ def _empty_journal(store: Store) -> None:
         time.sleep(0.2)
 
 
+def _await_replicas(store: Store, since: int) -> list[str]:
+    """Gives those that have not sealed what they answered before a moment."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        others = [one for one in replicas(store.bucket) if one.source != store.source and not one.stopped]
+        late = [one for one in others if times.to_microseconds(one.sealed_until) < since]
+        if time.monotonic() > deadline or all(one.state == "silent" for one in late):
+            return [f"{one.host} ({one.source})" for one in late]
+        time.sleep(0.5)
+
+
 def _delete(table: Table, keys: pa.Table) -> None:
     for group in keys.group_by("source").aggregate([("sequence", "list")]).to_pylist():
         sequences = group["sequence_list"]
         for start in range(0, len(sequences), _KEYS_AT_ONCE):
             numbers = ", ".join(map(str, sequences[start : start + _KEYS_AT_ONCE]))
-            table.delete(f"source = {quoted(group['source'])} AND sequence IN ({numbers})")
+            table.retrying(partial(table.delete, f"source = {quoted(group['source'])} AND sequence IN ({numbers})"))
 
 
 def erase(store: Store, endpoint: str, field: str, entity: str) -> Erased:
+    asked = times.now()
     _empty_journal(store)
+    unreached = _await_replicas(store, asked)
     with ExitStack() as held:
         # With every writer paused, files can be deleted at once without taking one that is being committed.
         held.enter_context(undisturbed(store))
         for table in store.tables:
             held.enter_context(table.writing())
         connection = held.enter_context(endpoint_views(store, endpoint))
-        names = [entity, Pseudonyms(store.data)(entity)]
+        names = [entity]
+        if any(one.hides_entity for one in store.catalog.releases().values() if one.endpoint == endpoint):
+            names.append(Pseudonyms(store.data)(entity))
         keys = connection.execute("SELECT source, sequence FROM predictions WHERE entity IN ?", [names]).fetchall()
         # Rows that were logged before the endpoint named this entity have it among their features only.
         earlier = [key for key, release in store.catalog.releases().items() if release.entity != field]
@@ -84,10 +103,11 @@ def erase(store: Store, endpoint: str, field: str, entity: str) -> Erased:
         for table, doomed in ((store.labels, labels), (store.scores, found), (store.predictions, found)):
             _delete(table, doomed)
         for table in store.tables:
-            table.delta.vacuum(retention_hours=0, dry_run=False, enforce_retention_duration=False, full=True)
+            # Other machines cannot be paused, so there only files that the log has let go of are deleted.
+            table.delta.vacuum(0, dry_run=False, enforce_retention_duration=False, full=store.bucket is None)
             for leftover in table.path.rglob("*.parquet#*"):
                 leftover.unlink()
         for path in set_aside(store.data):
             if any(name.encode() in path.read_bytes() for name in names):
                 path.unlink()
-    return Erased(len(found), len(labels))
+    return Erased(len(found), len(labels), unreached)

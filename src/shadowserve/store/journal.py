@@ -55,6 +55,11 @@ def slots(data: Path) -> list[Path]:
     return sorted(path for path in (data / "journal").glob("*") if path.name.isdecimal())
 
 
+def is_open(data: Path) -> bool:
+    """Whether a worker may be writing."""
+    return any(disk.is_locked(slot / "lock") for slot in slots(data))
+
+
 def segments(slot: Path) -> list[Path]:
     return sorted(slot.glob("*.journal"))
 

@@ -105,7 +105,12 @@ def import_labels(
     """`given` has the columns id (text), label, time and probability. The labels are durable on return."""
     given = given.set_column(given.column_names.index("label"), "label", class_names(given["label"], endpoint, mapping))
     seal(store)
-    with store.labels.writing(), endpoint_views(store, endpoint.name) as connection:
+    with store.labels.writing():
+        return store.labels.retrying(lambda: _import(store, endpoint, given, origin, dry_run))
+
+
+def _import(store: Store, endpoint: EndpointRecord, given: pa.Table, origin: str, dry_run: bool) -> Imported:
+    with endpoint_views(store, endpoint.name) as connection:
         connection.register("given", given)
         connection.execute(_SORT)
         counts = LabelCounts(*connection.execute(_COUNT).fetchall()[0])
@@ -122,7 +127,7 @@ def import_labels(
         rows = {column: pa.repeat(value, len(fresh)) for column, value in columns.items()}
         rows |= {"sequence": pa.arange(0, len(fresh)), "id": fresh["id"], "label": fresh["label"]}
         rows |= {"time": fresh["time"].fill_null(now), "probability": fresh["probability"].fill_null(1.0)}
-        store.labels.append(pa.table(rows))
+        store.labels.append(pa.table(rows), {f"labelled:{endpoint.name}": now.value})
     return Imported(counts, name, lookalike)
 
 
@@ -141,5 +146,6 @@ def undo_import(store: Store, endpoint: str, name: str) -> int:
     if name not in known:
         raise DataError(f'"{endpoint}" has no import "{name}". Its imports are: {listing(known)}.')
     with store.labels.writing():
-        store.labels.refresh()
-        return store.labels.delete(f"source = {quoted(name)} AND endpoint = {quoted(endpoint)}")
+        return store.labels.retrying(
+            lambda: store.labels.delete(f"source = {quoted(name)} AND endpoint = {quoted(endpoint)}")
+        )

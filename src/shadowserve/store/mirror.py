@@ -1,6 +1,7 @@
 """Which logged rows a model is owed. It follows from the rows alone, so every process agrees on it."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,8 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shadowserve.store.catalog import Release
+from shadowserve.store.replicas import replicas
 from shadowserve.store.sql import among, quoted
-from shadowserve.store.tables import Store
+from shadowserve.store.tables import Store, scored_mark
 
 COLUMNS = ("sequence", "release", "model")
 
@@ -41,14 +43,22 @@ def mirrored(rows: pa.Table | pa.RecordBatch, model: str, shares: Mapping[str, f
     return np.where((_draws(rows["sequence"].to_numpy(), model) < share) & ~is_own, share, 0.0)
 
 
-def pending(store: Store, endpoint: str) -> dict[str, int]:
-    """For each model, how many of an endpoint's sealed rows it has yet to score."""
+def pending_by_source(store: Store, endpoint: str) -> dict[str, dict[str, int]]:
+    """For each machine and model, how many of an endpoint's sealed rows are yet to be scored."""
     releases = {key: release for key, release in store.catalog.releases().items() if release.endpoint == endpoint}
-    counts, sealed = {}, store.sealed()
-    for model, shares in shares_by_model(releases).items():
-        start, counts[model] = store.scores.mark(store.scored_mark(model)) or 0, 0
-        if start < sealed:
-            predicate = f"source = {quoted(store.source)} AND sequence >= {start} AND {among('release', shares)}"
-            batches = store.predictions.scan(COLUMNS, predicate)
-            counts[model] = sum(int(np.count_nonzero(mirrored(batch, model, shares))) for batch in batches)
-    return counts
+    shares, found = shares_by_model(releases), dict[str, dict[str, int]]()
+    for source in {store.source, *(one.source for one in replicas(store.bucket))} if shares else ():
+        counts, sealed = found.setdefault(source, dict.fromkeys(shares, 0)), store.sealed(source)
+        for model, own in shares.items() if sealed else ():
+            if (start := store.scores.mark(scored_mark(source, model)) or 0) < sealed:
+                predicate = f"source = {quoted(source)} AND sequence >= {start} AND {among('release', own)}"
+                batches = store.predictions.scan(COLUMNS, predicate)
+                counts[model] = sum(int(np.count_nonzero(mirrored(batch, model, own))) for batch in batches)
+    return found
+
+
+def pending(store: Store, endpoint: str) -> dict[str, int]:
+    totals = Counter[str]()
+    for counts in pending_by_source(store, endpoint).values():
+        totals.update(counts)
+    return totals

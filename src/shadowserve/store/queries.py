@@ -1,23 +1,34 @@
 """One endpoint's part of the store, as DuckDB views."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import duckdb
 
+from shadowserve.store.bucket import Bucket
 from shadowserve.store.sql import database, moment, quoted
 from shadowserve.store.tables import Store, Table
 
 _BYTES_AT_ONCE = 64 << 20
 
 
+def parquet(connection: duckdb.DuckDBPyConnection, files: Iterable[str], bucket: Bucket | None) -> str:
+    """SQL for some of the store's files."""
+    if bucket is not None and not connection.filesystem_is_registered("store"):
+        from shadowserve.store.remote_files import RemoteFiles
+
+        connection.register_filesystem(RemoteFiles(bucket))
+        connection.execute("SET parquet_metadata_cache = true")
+    # DuckDB reads a path as a pattern.
+    paths = ", ".join(quoted(path.replace("*", "[*]").replace("?", "[?]")) for path in files)
+    return f"read_parquet([{paths}], hive_partitioning = false)"
+
+
 def relation(connection: duckdb.DuckDBPyConnection, table: Table, predicate: str) -> str:
     """SQL for the files that may hold some rows."""
     if files := table.files(predicate):
-        # DuckDB reads a path as a pattern.
-        paths = ", ".join(quoted(path.replace("*", "[*]").replace("?", "[?]")) for path in files)
-        return f"read_parquet([{paths}], hive_partitioning = false)"
-    connection.from_arrow(table.schema.empty_table()).create(name := f"no_{table.path.name}")
+        return parquet(connection, files, table.bucket)
+    connection.from_arrow(table.schema.empty_table()).create(name := f"no_{table.name}")
     return name
 
 
@@ -49,4 +60,5 @@ def endpoint_views(store: Store, endpoint: str, since: int | None = None) -> Ite
             "true" if since is None else f"time >= {moment(since)}",
         )
         connection.execute("CREATE VIEW labels AS FROM imports QUALIFY received = max(received) OVER (PARTITION BY id)")
+        store.exchange(at_once=True)  # after the rows, so that it has all that they refer to
         yield connection

@@ -6,6 +6,7 @@ keeps both or neither.
 
 import zlib
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -14,7 +15,7 @@ from shadowserve import disk
 from shadowserve.store import journal
 from shadowserve.store.entries import as_table
 from shadowserve.store.journal import HEADER, MARKER, Entry
-from shadowserve.store.tables import PREDICTIONS, Store
+from shadowserve.store.tables import PREDICTIONS, Store, sealed_mark
 
 _COMMIT_BYTES = 48 << 20
 _OFFSET_BITS = 32  # a position is a segment's number, then an offset into it
@@ -111,7 +112,8 @@ def _seal_once(store: Store, limits: dict[Path, int]) -> tuple[int, bool]:
             marks[name] = position
     rows = as_table(store, batch.entries) if batch.entries else PREDICTIONS.empty_table()
     if marks:
-        store.predictions.append(rows, marks | {store.sealed_mark: store.sealed() + len(rows)})
+        store.exchange()  # what the rows refer to goes first
+        store.predictions.append(rows, marks | {sealed_mark(store.source): store.sealed() + len(rows)})
     for path in finished:
         path.unlink()
     return len(rows), is_done
@@ -119,7 +121,7 @@ def _seal_once(store: Store, limits: dict[Path, int]) -> tuple[int, bool]:
 
 def seal(store: Store) -> int:
     """Seal at least everything that was answered before this call. Returns how many rows that took."""
-    rows, is_done, limits = 0, False, dict[Path, int]()
+    rows, is_done, limits = 0, not journal.slots(store.data), dict[Path, int]()
     while not is_done:
         with store.predictions.writing():
             if not limits:
@@ -129,7 +131,6 @@ def seal(store: Store) -> int:
                     for slot, last in ends.items()
                     for path in last
                 }
-            store.predictions.refresh()
-            count, is_done = _seal_once(store, limits)
+            count, is_done = store.predictions.retrying(partial(_seal_once, store, limits))
         rows += count
     return rows

@@ -1,20 +1,27 @@
 """The store: three Delta Lake tables that all endpoints share, each partitioned by the day of receipt."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 from deltalake import ColumnProperties, CommitProperties, DeltaTable, Transaction, WriterProperties, write_deltalake
+from deltalake.exceptions import CommitFailedError, TableNotFoundError
 from numpy.typing import NDArray
 
 from shadowserve import disk
+from shadowserve.errors import OvertakenError
 from shadowserve.store import journal
+from shadowserve.store.bucket import Bucket, shared_bucket
 from shadowserve.store.catalog import Catalog
+from shadowserve.store.exchange import exchange_for
 
 TIME = pa.timestamp("us", "UTC")
 _TEXT, _NUMBER = pa.string(), pa.float64()
@@ -50,13 +57,14 @@ _SETTINGS = {
     "delta.logRetentionDuration": "interval 1 hour",
     "delta.deletedFileRetentionDuration": "interval 1 hour",
     # The log must never hold what callers sent, or erasing a row would not erase it.
-    "delta.dataSkippingStatsColumns": "sequence,received,endpoint",
+    "delta.dataSkippingStatsColumns": "source,sequence,received,endpoint",
 }
 _BULKY = ColumnProperties(dictionary_enabled=False, statistics_enabled="NONE")
 WRITER = WriterProperties(
     compression="SNAPPY", max_row_group_size=65_536, column_properties={"features": _BULKY, "id": _BULKY}
 )
-_RETRIES = 100
+RETRIES = 100
+Outcome = TypeVar("Outcome")
 
 
 def embeddings(packed: Sequence[bytes | None]) -> list[NDArray[np.float32] | None]:
@@ -66,51 +74,83 @@ def embeddings(packed: Sequence[bytes | None]) -> list[NDArray[np.float32] | Non
 class Table:
     """One thread's handle. It shows the table as it was at the last `refresh` or write."""
 
-    def __init__(self, data: Path, name: str, schema: pa.Schema) -> None:
-        self.path, self.schema = data / "store" / name, schema
-        self._lock = data / "locks" / name
+    def __init__(self, data: Path, name: str, schema: pa.Schema, bucket: Bucket | None) -> None:
+        self.name, self.schema, self.bucket = name, schema, bucket
+        self.path, self._lock = data / "store" / name, data / "locks" / name
+        self._reaching = nullcontext if bucket is None else bucket.reaching
 
     @cached_property
     def delta(self) -> DeltaTable:
-        if not DeltaTable.is_deltatable(str(self.path)):
-            with disk.locked(self._lock.with_suffix(".create")):
+        place, options = str(self.path), None
+        if self.bucket is not None:
+            place, options = f"{self.bucket.address}/{self.name}", self.bucket.delta_options
+        with self._reaching():
+            with suppress(TableNotFoundError):
+                return DeltaTable(place, storage_options=options)
+            with disk.locked(self._lock.with_suffix(".create")), suppress(CommitFailedError):  # another was first
                 schema = self.schema.append(pa.field("day", pa.date32()))
-                DeltaTable.create(self.path, schema, mode="ignore", partition_by="day", configuration=_SETTINGS)
-                for path in (*self.path.rglob("*"), self.path, self.path.parent):
+                DeltaTable.create(
+                    place, schema, mode="ignore", partition_by="day", configuration=_SETTINGS, storage_options=options
+                )
+                for path in () if self.bucket else (*self.path.rglob("*"), self.path, self.path.parent):
                     disk.sync(path)
-        return DeltaTable(self.path)
+            return DeltaTable(place, storage_options=options)
 
     def refresh(self) -> None:
         # Reopening also mends a handle that slept while old parts of the log were dropped.
         self.__dict__.pop("delta", None)
 
     def writing(self) -> AbstractContextManager[None]:
-        """Hold this while reading a mark and then appending, so that no other process does so between."""
+        """Hold this while reading a mark and then appending, so that no process of this machine does so between."""
         return disk.locked(self._lock)
 
     def mark(self, name: str) -> int | None:
         """A number that was committed together with some rows."""
-        return self.delta.transaction_version(name)
+        with self._reaching():
+            return self.delta.transaction_version(name)
 
-    def append(self, rows: pa.Table, marks: Mapping[str, int] | None = None) -> None:
-        """Commit rows and marks, all or nothing, and force them onto the disk."""
+    @contextmanager
+    def changing(self) -> Iterator[DeltaTable]:
+        """For one commit, which is forced onto the disk. Raises OvertakenError if it conflicts with another."""
+        before = self.delta.version()
+        with self._reaching():
+            try:
+                yield self.delta
+            except CommitFailedError as error:
+                raise OvertakenError(f"Another process changed the {self.name} at the same time: {error}") from None
+        if self.bucket is None:
+            self._sync_since(before)
+
+    def append(self, rows: pa.Table, marks: Mapping[str, int]) -> None:
+        """Commit rows and marks, all or nothing, unless one of those marks has moved since the last `refresh`.
+
+        That also keeps a commit whose reply was lost from being made twice.
+        """
         rows = rows.select(self.schema.names).cast(self.schema)
         rows = rows.append_column("day", rows["received"].cast(pa.timestamp("us")).cast(pa.date32()))
-        transactions = [Transaction(name, number) for name, number in (marks or {}).items()]
-        before = self.delta.version()
-        commit = CommitProperties(max_commit_retries=_RETRIES, app_transactions=transactions)
-        write_deltalake(self.delta, rows, mode="append", commit_properties=commit, writer_properties=WRITER)
-        self.sync_since(before)
+        transactions = [Transaction(name, number) for name, number in marks.items()]
+        commit = CommitProperties(max_commit_retries=RETRIES, app_transactions=transactions)
+        with self.changing() as delta:
+            write_deltalake(delta, rows, mode="append", commit_properties=commit, writer_properties=WRITER)
+
+    def retrying(self, work: Callable[[], Outcome]) -> Outcome:
+        """Read and commit, and do both again for as long as another machine comes between."""
+        for attempt in range(1, RETRIES):
+            self.refresh()
+            with suppress(OvertakenError):
+                return work()
+            time.sleep(random.uniform(0, min(attempt / 10, 2)))
+        self.refresh()
+        return work()
 
     def delete(self, predicate: str) -> int:
         """The predicate is kept in the table's log, so it must not hold anything that callers sent."""
-        before = self.delta.version()
-        commit = CommitProperties(max_commit_retries=_RETRIES)
-        metrics = self.delta.delete(predicate, writer_properties=WRITER, commit_properties=commit)
-        self.sync_since(before)
+        commit = CommitProperties(max_commit_retries=RETRIES)
+        with self.changing() as delta:
+            metrics = delta.delete(predicate, writer_properties=WRITER, commit_properties=commit)
         return int(metrics.get("num_deleted_rows") or 0)
 
-    def sync_since(self, version: int) -> None:
+    def _sync_since(self, version: int) -> None:
         log = self.path / "_delta_log"
         entries = [path for later in range(version + 1, self.delta.version() + 1) for path in _log_files(log, later)]
         actions = [
@@ -123,17 +163,28 @@ class Table:
     def scan(self, columns: Sequence[str], predicate: str | None = None) -> Iterator[pa.RecordBatch]:
         """The rows that match, in no set order."""
         schema = pa.schema([self.schema.field(name) for name in columns])
-        for batch in pa.RecordBatchReader.from_stream(self.delta.scan(list(columns), predicate)):
-            yield batch.cast(schema)
+        with self._reaching():
+            for batch in pa.RecordBatchReader.from_stream(self.delta.scan(list(columns), predicate)):
+                yield batch.cast(schema)
 
     def read(self, columns: Sequence[str], predicate: str | None = None) -> pa.Table:
         return pa.Table.from_batches(
             self.scan(columns, predicate), pa.schema([self.schema.field(name) for name in columns])
         )
 
-    def files(self, predicate: str | None = None) -> list[str]:
-        """The Parquet files that may hold matching rows."""
-        return self.delta.file_uris(file_pruning_predicate=predicate)
+    def files(self, predicate: str | None = None) -> dict[str, int]:
+        """The Parquet files that may hold matching rows, and their sizes. Those of a bucket are for RemoteFiles."""
+        with self._reaching():
+            places = self.delta.file_uris(file_pruning_predicate=predicate)
+            if not places:
+                return {}
+            actions = pa.table(self.delta.get_add_actions())
+        names = (path.rpartition("/")[2] for path in actions["path"].to_pylist())
+        known = dict(zip(names, actions["size_bytes"].to_pylist(), strict=True))
+        sizes = {place: known[place.rpartition("/")[2]] for place in places}
+        if self.bucket is None:
+            return sizes
+        return {f"store://{size}{place.removeprefix(self.bucket.address)}": size for place, size in sizes.items()}
 
 
 def _log_files(log: Path, version: int) -> list[Path]:
@@ -141,25 +192,29 @@ def _log_files(log: Path, version: int) -> list[Path]:
 
 
 class Store:
+    """Making one needs no network. `exchange` brings the catalog level with a shared store's."""
+
     def __init__(self, data: Path) -> None:
         self.data, self.catalog, self.source = data, Catalog(data), journal.source(data)
-        self.predictions = Table(data, "predictions", PREDICTIONS)
-        self.scores = Table(data, "scores", SCORES)
-        self.labels = Table(data, "labels", LABELS)
+        self.bucket, self.exchange = shared_bucket(), exchange_for(data)
+        self.predictions = Table(data, "predictions", PREDICTIONS, self.bucket)
+        self.scores = Table(data, "scores", SCORES, self.bucket)
+        self.labels = Table(data, "labels", LABELS, self.bucket)
         self.tables = (self.predictions, self.scores, self.labels)
 
     def refresh(self) -> None:
         for table in self.tables:
             table.refresh()
 
-    @property
-    def sealed_mark(self) -> str:
-        return f"sealed:{self.source}"
+    def sealed(self, source: str | None = None) -> int:
+        """How many of a machine's rows have been sealed; the next one gets this as its sequence."""
+        return self.predictions.mark(sealed_mark(source or self.source)) or 0
 
-    def sealed(self) -> int:
-        """How many of this machine's rows have been sealed; the next one gets this as its sequence."""
-        return self.predictions.mark(self.sealed_mark) or 0
 
-    def scored_mark(self, model: str) -> str:
-        """The mark below which a model has scored all of this machine's rows that were mirrored to it."""
-        return f"scored:{self.source}:{model}"
+def sealed_mark(source: str) -> str:
+    return f"sealed:{source}"
+
+
+def scored_mark(source: str, model: str) -> str:
+    """The mark below which a model has scored all of a machine's rows that were mirrored to it."""
+    return f"scored:{source}:{model}"

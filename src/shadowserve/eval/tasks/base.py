@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from numpy.typing import NDArray
 
@@ -36,6 +36,9 @@ class Summary:
 
 class Tally(Protocol):
     def add(self, labels: Numbers, scores: Numbers, weights: Numbers | None) -> None: ...
+
+    def merge(self, other: Self) -> None:
+        """Take in the rows that another was given."""
 
     def finish(self, independent: bool) -> Summary:
         """`independent` says that each row is its own entity."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,6 +56,12 @@ class _Tally:
         for name, losses in _losses(is_positive, scores).items() if self._is_probability else ():
             self._losses[name] += float(losses.sum()) if weights is None else dot(losses, weights)
 
+    def merge(self, other: Self) -> None:
+        self._scores.merge(other._scores)
+        self._counts, self._weights = self._counts + other._counts, self._weights + other._weights
+        self._losses = {name: loss + other._losses[name] for name, loss in self._losses.items()}
+        self._is_probability &= other._is_probability
+
     def finish(self, independent: bool) -> Summary:
         model, weights, tally = self._model, self._weights, self._scores.finish()
         values: dict[str, float | str] = {}
@@ -100,7 +106,7 @@ class _Tally:
             if (weights != self._counts).any():
                 found["weighted_confusion"] = dict(zip(CELLS[::-1], weights[::-1].tolist(), strict=True))
             if tally.dropped_bits:
-                found["binned"] = {"stops": len(tally.scores), "roc_auc_error_bound": curves.binning_bound(tally)}
+                found["binned"] = {"stops": len(tally.scores), **curves.binning_bounds(tally)}
             if with_curves and has_scores and total:
                 found["sweep"] = curves.short_sweep(tally, model.sign)
                 found["calibration"] = curves.calibration(tally) if has_losses else None

@@ -5,7 +5,7 @@ Averages are over the classes that occur as a label or a prediction; an undefine
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,10 @@ class _Tally:
             self._weights[line] += counts if weights is None else np.bincount(classes[own], weights[own], self._size)
         cells, counts = np.unique(label * self._size + guess, return_counts=True)
         self._cells.update(dict(zip(cells.tolist(), counts.tolist(), strict=True)))
+
+    def merge(self, other: Self) -> None:
+        self._counts, self._weights = self._counts + other._counts, self._weights + other._weights
+        self._cells += other._cells
 
     def _confusion(self, is_overall: bool) -> dict[str, Any]:
         if not is_overall and self._size > _MOST_IN_SEGMENT:

@@ -18,15 +18,22 @@ class _Tally:
 
     def add(self, labels: Numbers, scores: Numbers, weights: Numbers | None) -> None:
         weights = np.ones(len(labels)) if weights is None else weights
-        errors, weight = scores - labels, float(weights.sum())
-        self._absolute += float(np.abs(errors) @ weights)
-        self._squared += float(np.square(errors) @ weights)
+        errors, part = scores - labels, _Tally()
+        part._weight, part._lowest, part._highest = float(weights.sum()), labels.min(), labels.max()
+        part._absolute, part._squared = float(np.abs(errors) @ weights), float(np.square(errors) @ weights)
+        part._mean = float(labels @ weights) / part._weight
+        part._spread = float(np.square(labels - part._mean) @ weights)
+        self.merge(part)
+
+    def merge(self, other: "_Tally") -> None:
+        if not other._weight:
+            return
+        self._absolute, self._squared = self._absolute + other._absolute, self._squared + other._squared
         # Spreads about two means are joined without ever squaring a label, which could swamp them.
-        mean = float(labels @ weights) / weight
-        shift, together = mean - self._mean, self._weight + weight
-        self._spread += float(np.square(labels - mean) @ weights) + shift * shift * self._weight * weight / together
-        self._mean, self._weight = self._mean + shift * weight / together, together
-        self._lowest, self._highest = min(self._lowest, labels.min()), max(self._highest, labels.max())
+        shift, together = other._mean - self._mean, self._weight + other._weight
+        self._spread += other._spread + shift * shift * self._weight * other._weight / together
+        self._mean, self._weight = self._mean + shift * other._weight / together, together
+        self._lowest, self._highest = min(self._lowest, other._lowest), max(self._highest, other._highest)
 
     def finish(self, independent: bool) -> Summary:
         total, varies = self._weight, self._lowest < self._highest

@@ -5,6 +5,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, cast
 
 import msgspec
@@ -27,7 +28,7 @@ _RAW_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 class Endpoint:
     """One release, ready to serve."""
 
-    def __init__(self, loaded: Loaded, journal: Journal, metrics: Metrics, pseudonyms: Pseudonyms) -> None:
+    def __init__(self, loaded: Loaded, journal: Journal, metrics: Metrics, data: Path) -> None:
         release = self.release = loaded.release
         self.name, self.record, self.release_id = release.endpoint, loaded.endpoint, release.id
         self._journal, self._counters = journal, metrics.counters
@@ -41,7 +42,7 @@ class Endpoint:
         self.input_names = [spec.name for spec in self.inputs]
         self._hidden = set(map(plain, release.redact))
         self._segments = [field for field in release.segments if plain(field) not in self._hidden]
-        self._pseudonyms = pseudonyms if plain(release.entity or "") in self._hidden else None
+        self._pseudonyms = Pseudonyms(data) if release.hides_entity else None
         reads_fields = release.entity or self._segments or self._hidden
         self.takes_vectors = not reads_fields and self.champion.model.binder.all_numbers
         self.row_values = sum(math.prod(size or 1 for size in spec.shape or ()) for spec in self.inputs)

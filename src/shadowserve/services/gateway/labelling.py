@@ -97,6 +97,7 @@ def serve(root: str) -> Callable[[bytes], bytes]:
     def handle(message: bytes) -> bytes:
         name, origin, columns = msgspec.json.decode(message)
         try:
+            store.exchange()
             endpoint = store.catalog.endpoint(name)
             assert endpoint is not None
             given = pa.table(columns | {"probability": [None] * len(columns["id"])}, schema)

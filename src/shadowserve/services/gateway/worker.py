@@ -7,10 +7,12 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import closing
 
 from shadowserve import times
-from shadowserve.project import Project
+from shadowserve.project import Project, store_address
 from shadowserve.services import logs, notices
+from shadowserve.services.children import Child, ChildError, Limits
 from shadowserve.services.gateway import metrics
 from shadowserve.services.gateway.connection import Traffic
 from shadowserve.services.gateway.endpoint import Endpoint
@@ -19,11 +21,11 @@ from shadowserve.services.gateway.roster import Roster
 from shadowserve.services.gateway.routes import Routes
 from shadowserve.services.shadow.daemons import Keeper
 from shadowserve.store.journal import Journal
-from shadowserve.store.privacy import Pseudonyms
 
 _SYNC_SECONDS = 0.4
 _RELOAD_SECONDS = 0.25
 _POST_SECONDS = 0.5
+_LAST_SEAL = Limits(seconds=20, megabytes=4096)
 
 
 class Worker:
@@ -33,11 +35,11 @@ class Worker:
         os.umask(0o077)
         # A thread with a large batch must let the event loop in soon.
         sys.setswitchinterval(0.0005)
-        self._data, self._gateway = project.data, os.getppid()
+        self._project, self._data, self._gateway = project, project.data, os.getppid()
         self._stopping, self._posting = threading.Event(), threading.Lock()
         self.journal, self.metrics = Journal(project.data), metrics.Metrics()
-        self.labeller, self._keeper, pseudonyms = Labeller(project), Keeper(project), Pseudonyms(project.data)
-        self.roster = Roster(project, lambda loaded: Endpoint(loaded, self.journal, self.metrics, pseudonyms))
+        self.labeller, self._keeper = Labeller(project), Keeper(project)
+        self.roster = Roster(project, lambda loaded: Endpoint(loaded, self.journal, self.metrics, project.data))
         self.roster.refresh()
         routes = Routes(self)
         self.traffic = Traffic(routes, routes.refused)
@@ -83,7 +85,7 @@ class Worker:
         return metrics.scrape(self._data, self._gateway)
 
     def close(self) -> None:
-        """Every answer is in the journal already; the next sealer, or any command, moves it to the store."""
+        """Every answer is in the journal already, for the next sealer or any command. A replica may have neither."""
         self._stopping.set()
         for thread in self._threads:
             thread.join()
@@ -91,3 +93,9 @@ class Worker:
         self.labeller.close()
         self.journal.close()
         self._post(0)
+        if store_address() is not None:
+            with closing(Child("shadowserve.services.fleet:last_seal", str(self._project.root.resolve()))) as child:
+                try:
+                    child.call(b"", _LAST_SEAL)
+                except ChildError:
+                    logs.log.error("the journal was not sealed; keep its folder, and run: shadowserve drain")

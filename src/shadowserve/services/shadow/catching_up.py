@@ -2,96 +2,63 @@
 
 import contextlib
 import time
-from collections.abc import Callable
-
-import numpy as np
-import pyarrow as pa
+from collections.abc import Mapping, Sequence
 
 from shadowserve import disk
-from shadowserve.errors import ProjectError
+from shadowserve.errors import OvertakenError
 from shadowserve.project import Project
 from shadowserve.services import notices
-from shadowserve.services.children import ChildError
-from shadowserve.services.notices import ModelNotice, ScorerNotice
-from shadowserve.services.shadow.pool import ROW_COLUMNS, ScorerPool, UnusableError
+from shadowserve.services.fleet import sealed_store
 from shadowserve.services.shadow.scorer import Scorer, lock_path
 from shadowserve.store import mirror
-from shadowserve.store.queries import endpoint_views, rows_at_once
-from shadowserve.store.sealer import seal
-from shadowserve.store.sql import quoted
+from shadowserve.store.replicas import ModelNotice, replicas
 from shadowserve.store.tables import Store
 
-_BACKFILL_ROWS = 32_768
+
+def _is_done(states: Mapping[str, ModelNotice], models: Sequence[str], target: int) -> bool:
+    return all((state := states.get(model, ModelNotice())).scored >= target or state.is_stuck for model in models)
 
 
-def sealed_store(project: Project) -> Store:
-    store = Store(project.data)
-    seal(store)
-    return store
+def _score(project: Project, source: str, models: Sequence[str], target: int) -> None:
+    with contextlib.closing(Scorer(project, source)) as scorer:
+        while not _is_done(scorer.notice.models, models, target):
+            if not scorer.step(2.0):
+                time.sleep(0.05)
 
 
-def catch_up(project: Project, endpoint: str, score: bool = True) -> Store:
-    """Seal the journal, and see that each of an endpoint's models has scored it, or is failing.
+def _own_rows(project: Project, source: str, models: Sequence[str], target: int) -> bool:
+    if (lock := disk.try_lock(lock_path(project))) is None:
+        notice = notices.scorer(project.data)
+        return notice.problem is not None or _is_done(notice.models, models, target)
+    with lock:
+        _score(project, source, models, target)
+    return True
+
+
+def _other_rows(project: Project, source: str, models: Sequence[str], target: int) -> bool:
+    for replica in replicas(Store(project.data).bucket):
+        # A replica knows only of the models that it has served with, so it must have started on all of these.
+        if replica.source == source and replica.state == "running" and replica.shadows.keys() >= set(models):
+            time.sleep(0.5)
+            return _is_done(replica.shadows, models, target)
+    _score(project, source, models, target)
+    return True
+
+
+def catch_up(project: Project, *endpoints: str, score: bool = True, only_own: bool = False) -> Store:
+    """Seal the journal, and see that each of some endpoints' models has scored the log, or is failing.
 
     A running gateway's scorer is waited for. Otherwise the scoring is done here.
     """
     store = sealed_store(project)
-    target = store.sealed()
-    models = [model for model, count in mirror.pending(store, endpoint).items() if count] if score else []
-
-    def is_done(notice: ScorerNotice) -> bool:
-        states = [notice.models.get(model, ModelNotice()) for model in models]
-        return notice.problem is not None or all(state.scored >= target or state.is_stuck for state in states)
-
-    while models:
-        if (lock := disk.try_lock(lock_path(project))) is not None:
-            with lock, contextlib.closing(Scorer(project)) as scorer:
-                while not is_done(scorer.notice):
-                    if not scorer.step(2.0):
-                        time.sleep(0.05)
-            break
-        if is_done(notices.scorer(project.data)):
-            break
-        time.sleep(0.05)
+    for endpoint in endpoints if score else ():
+        for source, counts in mirror.pending_by_source(store, endpoint).items():
+            models, target = [model for model, count in counts.items() if count], store.sealed(source)
+            attempt = _own_rows if source == store.source else _other_rows
+            while models and (source == store.source or not only_own):
+                with contextlib.suppress(OvertakenError):
+                    if attempt(project, source, models, target):
+                        break
+                time.sleep(0.05)
     store.scores.refresh()
     return store
-
-
-def backfill(
-    project: Project, endpoint: str, model: str, since: int | None, advance: Callable[[int], None]
-) -> tuple[int, int]:
-    """Score the logged rows that a model has not scored. Returns how many, and on how many it failed.
-
-    The rows that were mirrored to it are the scorer's and all others are scored here, so none is scored twice.
-    """
-    project.bundle(model)
-    store, scored, failed = catch_up(project, endpoint), 0, 0
-    query = f"""SELECT {", ".join(ROW_COLUMNS)} FROM (FROM predictions WHERE model <> {quoted(model)})
-                ANTI JOIN (FROM scores WHERE model = {quoted(model)}) USING (source, sequence)"""
-    with (
-        disk.locked(project.data / "locks" / f"backfill-{model.replace(':', '@')}"),
-        contextlib.closing(ScorerPool(project)) as pool,
-        endpoint_views(store, endpoint, since) as connection,
-    ):
-        shares = mirror.shares_by_model(store.catalog.releases()).get(model, {})
-        count = rows_at_once(connection, _BACKFILL_ROWS)
-        for batch in connection.sql(query).to_arrow_reader(count):
-            rows = pa.table(batch).filter(mirror.mirrored(batch, model, shares) == 0)
-            rows, results, careful = rows.append_column("probability", [np.ones(len(rows))]), [], False
-            while len(rows):
-                try:
-                    results.append(pool.score(model, rows, careful).scores)
-                except ChildError:
-                    careful = True
-                    continue
-                except UnusableError as error:
-                    raise ProjectError(str(error)) from None
-                rows = rows[len(results[-1]) :]
-                advance(len(results[-1]))
-            if results:
-                table = pa.concat_tables(results)
-                with store.scores.writing():
-                    store.scores.refresh()
-                    store.scores.append(table)
-                scored, failed = scored + len(table), failed + len(table) - table["error"].null_count
-    return scored, failed

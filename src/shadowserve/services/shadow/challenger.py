@@ -55,8 +55,8 @@ def _placement(project: Project, catalog: Catalog, endpoint: str, model: str) ->
     return msgspec.structs.replace(placement, gpu_megabytes=placement.gpu_megabytes or CHALLENGER_GPU_MEGABYTES)
 
 
-def serve(root: str) -> Callable[[bytes], bytes]:
-    project = Project(Path(root))
+def serve(root: str, data: str) -> Callable[[bytes], bytes]:
+    project = Project(Path(root), Path(data))
     catalog, next_timing = Catalog(project.data), dict[str, float]()
 
     @lru_cache(_MOST_MODELS)

@@ -54,18 +54,18 @@ def _problem(error: Exception, known: str | None, event: str) -> str:
 
 
 def run_sealer(root: str) -> None:
-    from shadowserve.store import journal
-    from shadowserve.store.sealer import seal
+    from shadowserve.services.fleet import Reporter
+    from shadowserve.store.alerts import fetch_alerts
     from shadowserve.store.tables import Store
 
     logs.configure()
     project, problem = Project(Path(root)), None
-    store = Store(project.data)
+    reporter = Reporter(Store(project.data))
     threading.Thread(target=_run_upkeep, args=(project,), daemon=True).start()
     for _ in children.ticks(_SECONDS):
         try:
-            if journal.unsealed_bytes(project.data):
-                seal(store)
+            if reporter.seal():
+                fetch_alerts(project.data)
             problem = None
         except Exception as error:
             problem = _problem(error, problem, "sealing failed")
@@ -80,6 +80,8 @@ def _run_upkeep(project: Project) -> None:
     known: dict[str, float] = {}
     for _ in children.ticks(_COMPACT_SECONDS):
         try:
+            if not upkeep.is_keeper(store):
+                continue
             releases = filter(
                 None, map(store.catalog.last_good, {release.endpoint for release in store.catalog.releases().values()})
             )

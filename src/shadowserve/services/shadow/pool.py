@@ -55,7 +55,7 @@ class ScorerPool:
     """Safe to share among threads."""
 
     def __init__(self, project: Project) -> None:
-        self._root, self._limits = str(project.root.resolve()), limits()
+        self._folders, self._limits = (str(project.root.resolve()), str(project.data)), limits()
         self._idle: list[Child] = []
         self._busy: dict[Child, float] = {}
         self._changed = threading.Condition()
@@ -68,7 +68,9 @@ class ScorerPool:
                 stuck = all(time.monotonic() - since > 2 * _PATIENCE_SECONDS for since in self._busy.values())
                 spare_cores = len(self._busy) < (os.cpu_count() or 1) // 2
                 if len(self._busy) < MOST_PROCESSES and (stuck or spare_cores):
-                    self._idle.append(Child("shadowserve.services.shadow.challenger:serve", self._root, niceness=IDLE))
+                    self._idle.append(
+                        Child("shadowserve.services.shadow.challenger:serve", *self._folders, niceness=IDLE)
+                    )
                 else:
                     self._changed.wait(_PATIENCE_SECONDS / 4)
             if self._is_closed:

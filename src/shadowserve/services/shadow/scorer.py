@@ -15,10 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shadowserve import times
+from shadowserve.errors import OvertakenError
 from shadowserve.project import Project
 from shadowserve.services import notices
 from shadowserve.services.children import ChildError
-from shadowserve.services.notices import ModelNotice, ScorerNotice
+from shadowserve.services.notices import ScorerNotice
 from shadowserve.services.shadow.pool import (
     MOST_PROCESSES,
     ROW_COLUMNS,
@@ -28,9 +29,10 @@ from shadowserve.services.shadow.pool import (
     UnusableError,
 )
 from shadowserve.store import mirror
-from shadowserve.store.catalog import Catalog
+from shadowserve.store.catalog import Catalog, Release
+from shadowserve.store.replicas import ModelNotice
 from shadowserve.store.sql import among, quoted
-from shadowserve.store.tables import PREDICTIONS, SCORES, Store
+from shadowserve.store.tables import PREDICTIONS, SCORES, Store, scored_mark
 
 _WINDOW = 32_768  # sequence numbers that are read together, if their rows are small
 _WINDOW_BYTES = 96 << 20
@@ -60,10 +62,14 @@ class _Job:
 
 
 class Scorer:
-    """Only the holder of the scorer's lock may make one. After an exception, make a new one."""
+    """For one machine's rows; by default, this one's. After an exception, make a new one.
 
-    def __init__(self, project: Project) -> None:
+    If two ever score the same rows, one of them raises OvertakenError and commits nothing.
+    """
+
+    def __init__(self, project: Project, source: str | None = None) -> None:
         self._store, self._pool = Store(project.data), ScorerPool(project)
+        self._source = source or self._store.source
         self._threads = ThreadPoolExecutor(2 * MOST_PROCESSES)
         self._jobs: dict[str, _Job] = {}
         self._results: list[pa.Table] = []
@@ -80,7 +86,7 @@ class Scorer:
         """Work for up to so long, then commit. Returns whether any model that can work is still behind."""
         deadline = time.monotonic() + seconds
         self._store.predictions.refresh()
-        sealed, releases = self._store.sealed(), self._store.catalog.releases()
+        sealed, releases = self._store.sealed(self._source), self._releases()
         self._update_jobs(mirror.shares_by_model(releases), sealed)
         while True:
             is_reading = self._read(sealed)
@@ -97,12 +103,16 @@ class Scorer:
         self._commit()
         return any(job.position < sealed and not job.failures for job in self._jobs.values())
 
+    def _releases(self) -> dict[str, Release]:
+        self._store.exchange(at_once=self._source != self._store.source)
+        return self._store.catalog.releases()
+
     def _update_jobs(self, shares: dict[str, dict[str, float]], sealed: int) -> None:
         store, fresh = self._store, [model for model in shares if model not in self._jobs]
         if fresh:
             store.scores.refresh()
         for model in fresh:
-            mark = store.scores.mark(store.scored_mark(model))
+            mark = store.scores.mark(scored_mark(self._source, model))
             self._jobs[model] = _Job(
                 model, mark, self.notice.models.setdefault(model, ModelNotice()), position=mark or 0
             )
@@ -118,9 +128,7 @@ class Scorer:
                 job.position = min(starts.get(release, sealed) for release in job.shares)
 
     def _predicate(self, jobs: Iterable[_Job]) -> str:
-        return (
-            f"source = {quoted(self._store.source)} AND {among('release', {key for job in jobs for key in job.shares})}"
-        )
+        return f"source = {quoted(self._source)} AND {among('release', {key for job in jobs for key in job.shares})}"
 
     def _read(self, sealed: int) -> bool:
         """Read the next window for the models that have finished theirs. Returns whether there was one."""
@@ -197,15 +205,23 @@ class Scorer:
     def _commit(self) -> None:
         moved = [job for job in self._jobs.values() if job.position != (job.committed or 0)]
         if moved:
-            with self._store.scores.writing():
-                self._store.scores.refresh()
+            self._store.exchange()  # a challenger is recorded when it first loads
+            scores, marks = self._store.scores, {scored_mark(self._source, job.model): job for job in moved}
+            with scores.writing():
+                scores.refresh()
+                # On one machine, the scorer's lock has seen to this.
+                if scores.bucket and any(
+                    (scores.mark(name) or 0) != (job.committed or 0) for name, job in marks.items()
+                ):
+                    raise OvertakenError("Another machine has scored these rows.")
                 rows = pa.concat_tables([SCORES.empty_table(), *self._results])
-                self._store.scores.append(rows, {self._store.scored_mark(job.model): job.position for job in moved})
+                scores.append(rows, {name: job.position for name, job in marks.items()})
             self._results.clear()
         for job in self._jobs.values():
             job.committed = job.notice.scored = job.position
         self.notice.time = times.now()
-        notices.post(self._store.data, "scorer", self.notice)
+        if self._source == self._store.source:
+            notices.post(self._store.data, "scorer", self.notice)
 
 
 def _count(job: _Job, scored: Scored, catalog: Catalog) -> None:
