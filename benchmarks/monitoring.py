@@ -40,10 +40,10 @@ def _append(table, count, marks=None, **columns):
         given = columns.get(field.name)
         return given if isinstance(given, pa.Array | np.ndarray) else pa.repeat(pa.scalar(given, field.type), count)
 
-    table.append(pa.table({field.name: column(field) for field in table.schema}), marks)
+    table.append(pa.table({field.name: column(field) for field in table.schema}), marks or {})
 
 
-def write_logs(folder, endpoints, each):
+def write_logs(folder, endpoints, each, labelled=1.0):
     """All endpoints' rows are mixed in every file, as a gateway leaves them. Each has a label and a shadow score."""
     workloads.pack_standard(folder)
     values, labels = workloads.sample(_PART, seed=7)
@@ -70,7 +70,8 @@ def write_logs(folder, endpoints, each):
         )
         marks = {scored_mark(store.source, "second:1"): start + _PART}
         _append(store.scores, _PART, marks, model="second:1", score=second[drawn], **same)
-        _append(store.labels, _PART, id=ids, label=labels[drawn], origin="benchmark", **same)
+        if start < labelled * total:
+            _append(store.labels, _PART, id=ids, label=labels[drawn], origin="benchmark", **same)
 
 
 def many_endpoints(endpoints=200, each=50_000):

@@ -65,7 +65,7 @@ def spark():
 
 
 def costs():
-    """Processor time and stored bytes for each request, under full load, with the standard model and two challengers."""
+    """Processor time and stored bytes for each request, under load, with the standard model and two challengers."""
     parts = {
         "Worker": "_bentoml_impl.worker",
         "Sealer": "run_sealer",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from shadowserve.config import Evaluation, read_settings
+from shadowserve.config import Evaluation
 from shadowserve.errors import DataError
 from shadowserve.eval.evaluation import write_sweeps
 from shadowserve.eval.job import Evaluated, evaluate_rows
@@ -19,6 +19,7 @@ from shadowserve.eval.tables import TableOptions, table_rows
 from shadowserve.eval.thresholds import Objective, choose_threshold, objective_from
 from shadowserve.extras import extra
 from shadowserve.project import Project
+from shadowserve.settings import read_settings
 from shadowserve.times import parse_since
 
 if TYPE_CHECKING:
@@ -61,7 +62,9 @@ class Target:
             raise DataError(f"--since is for an endpoint, and {self.name} is a table.")
         return TableOptions(**{"label": "label"} | given)  # type: ignore[arg-type]
 
-    def evaluate(self, by: Sequence[str], gate: Location | None, sweep: Path | None, html: Path | None) -> Evaluated:
+    def evaluate(
+        self, by: Sequence[str], gate: Location | None, sweep: Path | None, html: Path | None, examples: bool = False
+    ) -> Evaluated:
         settings, table = None if gate is None else read_settings(Path(gate), Evaluation), self.table()
         if html is not None:
             from shadowserve.files.writing import check_output
@@ -77,12 +80,18 @@ class Target:
                 )
             else:
                 settings = settings or Evaluation()
+                if settings.guarding_checks():
+                    raise DataError("A guardrail on a behavioural check needs an endpoint, which has the models.")
                 with table_rows(Path(self.name), table, settings.all_segments(by), cluster=cluster) as rows:
                     evaluated = evaluate_rows(rows, settings, sweep, bool(html))
         if html is not None:
             from shadowserve.report.html import write_report
+            from shadowserve.workflows import endpoint_insights
 
-            write_report(evaluated, html)
+            found = None
+            if table is None and self.spark is None:
+                found = endpoint_insights(Project(Path(self.project)), evaluated, settings, examples)
+            write_report(evaluated, html, found)
         return evaluated
 
     @contextmanager

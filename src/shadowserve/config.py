@@ -2,20 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self
 
 import pydantic
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from shadowserve.errors import ProjectError
-from shadowserve.names import NAME, as_text, class_key
+from shadowserve.checklist import Behaviour
+from shadowserve.names import NAME, class_key
 from shadowserve.placement import BATCH_ROWS, DEVICE, Placement
+from shadowserve.settings import Number, Share, Strict, Text
 from shadowserve.times import parse_age
-
-Settings = TypeVar("Settings", bound=BaseModel)
 
 
 def _model_name(text: str) -> str:
@@ -30,10 +26,6 @@ def _device(text: str) -> str:
     return text
 
 
-def _scalar_text(value: object) -> object:
-    return as_text(value) if isinstance(value, int | float) else value
-
-
 def _age(value: object) -> int:
     age = 0 if value == 0 else parse_age(str(value))
     if age is None:
@@ -42,15 +34,9 @@ def _age(value: object) -> int:
 
 
 ModelName = Annotated[str, AfterValidator(_model_name)]
-Text = Annotated[str, BeforeValidator(_scalar_text), Field(min_length=1)]
-Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Champion(_Strict):
+class Champion(Strict):
     model: ModelName
     threshold: Number | None = None
     device: Annotated[str, AfterValidator(_device)] = "auto"
@@ -70,7 +56,7 @@ class Split(Champion):
     share: Annotated[Number, Field(gt=0, lt=1)]
 
 
-class Classes(_Strict):
+class Classes(Strict):
     positive: Text
     negative: Text
 
@@ -81,7 +67,7 @@ class Classes(_Strict):
         return self
 
 
-class Service(_Strict):
+class Service(Strict):
     champion: Champion
     challengers: Annotated[tuple[Challenger, ...], BeforeValidator(lambda given: given or ())] = ()
     split: Annotated[tuple[Split, ...], BeforeValidator(lambda given: given or ())] = ()
@@ -109,12 +95,12 @@ class Service(_Strict):
         return self
 
 
-class LabelRules(_Strict):
+class LabelRules(Strict):
     maturity: Annotated[int, BeforeValidator(_age)] = 0  # microseconds
     silence: Literal["unknown", "negative"] = "unknown"
 
 
-class MetricRule(_Strict):
+class MetricRule(Strict):
     """A floor or ceiling on a metric, or a limit on its loss; with `by`, in every segment."""
 
     metric: str | None = None  # the gate's, if not given
@@ -134,16 +120,18 @@ class MetricRule(_Strict):
 
 
 class Guardrail(MetricRule):
-    """The metric is the challenger's, and the loss is against the champion."""
+    """The metric is the challenger's, and the loss is against the champion. Or else it names a behavioural check."""
+
+    check: Text | None = None
 
     @pydantic.model_validator(mode="after")
     def _a_limit(self) -> Self:
-        if not self.limits():
-            raise ValueError("a guardrail needs one of min, max and max_loss")
+        if bool(self.limits()) == (self.check is not None) or (self.check and (self.metric or self.by)):
+            raise ValueError("a guardrail needs one of min, max and max_loss, or else only a check")
         return self
 
 
-class Gate(_Strict):
+class Gate(Strict):
     metric: str | None = None  # the task's usual one, if not given
     margin: Number = 0.0
     min_rows: Annotated[int, Field(ge=2)] = 1000
@@ -154,12 +142,12 @@ class Gate(_Strict):
     guardrails: tuple[Guardrail, ...] = ()
 
 
-class Costs(_Strict):
+class Costs(Strict):
     fp: Number = 1.0
     fn: Number = 1.0
 
 
-class ReportSettings(_Strict):
+class ReportSettings(Strict):
     """Where the page's controls start."""
 
     certify: dict[Literal["precision", "recall", "fpr", "rate"], Annotated[Number, Field(gt=0, lt=1)]] = {}
@@ -167,11 +155,10 @@ class ReportSettings(_Strict):
 
 
 Rule = Literal["metric", "drift", "missing", "unseen", "range", "refused", "volume", "challenger", "labels"]
-Share = Annotated[Number, Field(ge=0, lt=1)]
 Age = Annotated[int, BeforeValidator(_age), Field(gt=0)]  # microseconds
 
 
-class Monitoring(_Strict):
+class Monitoring(Strict):
     window: Annotated[int, Field(ge=100, le=100_000)] = 2000  # rows
     history: Age = _age("90d")
     metrics: tuple[MetricRule, ...] | None = None  # the gate's metric, overall and in each segment, if not given
@@ -188,12 +175,43 @@ class Monitoring(_Strict):
     skip: tuple[Rule, ...] = ()
 
 
-class Evaluation(_Strict):
+def parse_error(value: object) -> float:
+    """Such as 0.08 or 8%."""
+    if not (match := re.fullmatch(r"(\d*\.?\d+(?:e-?\d+)?) ?(%?)", str(value).strip())):
+        raise ValueError(f'An error is written like 0.08 or 8%, not "{value}"')
+    return float(match[1]) / (100 if match[2] else 1)
+
+
+Error = Annotated[float, BeforeValidator(parse_error)]
+
+
+class KnownErrors(Strict):
+    human: Annotated[
+        tuple[Error, ...], BeforeValidator(lambda given: given if isinstance(given, list) else [given])
+    ] = ()
+    training: dict[ModelName, Error] = {}
+
+
+class Evaluation(Strict):
     labels: LabelRules = LabelRules()
     segments: Annotated[tuple[Text, ...], BeforeValidator(lambda given: given or ())] = ()
     gate: Gate = Gate()
     report: ReportSettings = ReportSettings()
     monitor: Monitoring = Monitoring()
+    checks: tuple[Behaviour, ...] = ()
+    errors: KnownErrors = KnownErrors()
+
+    @pydantic.model_validator(mode="after")
+    def _checks_are_known(self) -> Self:
+        names = [check.name for check in self.checks]
+        if len(set(names)) < len(names):
+            raise ValueError("two checks have one name")
+        if unknown := [rail.check for rail in self.gate.guardrails if rail.check and rail.check not in names]:
+            raise ValueError(f'a guardrail names the check "{unknown[0]}", which is not declared under checks')
+        return self
+
+    def guarding_checks(self) -> list[Behaviour]:
+        return [check for check in self.checks if any(rail.check == check.name for rail in self.gate.guardrails)]
 
     def all_segments(self, further: Sequence[str] = ()) -> list[str]:
         return list(dict.fromkeys([*self.segments, *(rail.by for rail in self.gate.guardrails if rail.by), *further]))
@@ -216,28 +234,3 @@ def segment_parts(segment: str) -> list[tuple[str, str | None]]:
         is_cut = colon and re.fullmatch(r"hour|day|week|month|year|q\d{1,2}|[-\d., ]+", cut)
         parts.append((field, cut) if is_cut else (part.strip(), None))
     return parts
-
-
-def read_yaml(path: Path) -> Any:
-    try:
-        return YAML(typ="safe", pure=True).load(path.read_bytes())
-    except OSError as error:
-        raise ProjectError(f"{path} cannot be read: {error.strerror}.") from None
-    except (YAMLError, ValueError, RecursionError) as error:
-        raise ProjectError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-
-
-def read_settings(path: Path, kind: type[Settings]) -> Settings:
-    return check_settings(read_yaml(path), path, kind)
-
-
-def check_settings(document: Any, path: Path, kind: type[Settings]) -> Settings:
-    try:
-        return kind.model_validate(document or {})
-    except pydantic.ValidationError as error:
-        problems = []
-        for problem in error.errors():
-            words = {"extra_forbidden": "not a known setting", "model_type": "expected keys and values"}
-            text = words.get(problem["type"], problem["msg"].removeprefix("Value error, "))
-            problems.append(": ".join(filter(None, [".".join(map(str, problem["loc"])), text])))
-        raise ProjectError(f"{path.parent.name}/{path.name}: {'; '.join(problems)}.") from None

@@ -20,7 +20,7 @@ from shadowserve.services import notices, status
 from shadowserve.services.gateway.access import is_direct
 from shadowserve.store.alerts import fetch_alerts
 from shadowserve.times import parse_since
-from shadowserve.workflows import evaluate_endpoint
+from shadowserve.workflows import endpoint_insights, evaluate_endpoint
 
 _WINDOWS = {"Last hour": "1h", "24 hours": "24h", "7 days": "7d", "30 days": "30d", "All": None}
 _HEADERS = {"Cache-Control": "no-store", "X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff"}
@@ -74,7 +74,8 @@ class _Pages:
         name, by = request.path_params["name"], request.query_params.getlist("by")
         with self._turns:
             evaluated = evaluate_endpoint(self._project, name, parse_since(since), by, wait=False, with_exhibits=True)
-        return report_page(evaluated, self._navigation(f"/endpoints/{name}", since))
+            found = endpoint_insights(self._project, evaluated)
+        return report_page(evaluated, found, self._navigation(f"/endpoints/{name}", since))
 
     def route(self, path: str, render: Callable[[Request, str | None], str]) -> Route:
         def answer(request: Request) -> Response:

@@ -23,7 +23,7 @@ from shadowserve.report.evaluation import show_report
 from shadowserve.report.html import write_report
 from shadowserve.report.terminal import say
 from shadowserve.scaffold import EXAMPLE_DATA, EXAMPLE_ENDPOINT, make_project
-from shadowserve.workflows import evaluate_endpoint
+from shadowserve.workflows import endpoint_insights, evaluate_endpoint
 
 _FIRST_DAY = "2009-06-01"  # the example's models were trained on the calls before it
 _START_SECONDS = 180
@@ -98,7 +98,7 @@ def run_demo(folder: Path | None, quiet: bool) -> Report:
         tell("4. Comparing the models on the logged pairs.\n")
         evaluated = evaluate_endpoint(project, EXAMPLE_ENDPOINT, with_exhibits=True)
     report, page = evaluated.report, project.root / "report.html"
-    write_report(evaluated, page)
+    write_report(evaluated, page, endpoint_insights(project, evaluated))
     if not quiet:
         show_report(report)
         _suggest(project, report)

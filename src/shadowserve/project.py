@@ -89,12 +89,14 @@ class Project:
         return path
 
     def service(self, endpoint: str) -> "Service":
-        from shadowserve.config import Service, read_settings
+        from shadowserve.config import Service
+        from shadowserve.settings import read_settings
 
         return read_settings(self.service_file(endpoint), Service)
 
     def evaluation(self, endpoint: str) -> "Evaluation":
-        from shadowserve.config import Evaluation, read_settings
+        from shadowserve.config import Evaluation
+        from shadowserve.settings import read_settings
 
         path = self._settings_file("eval", endpoint)
         return Evaluation() if path is None else read_settings(path, Evaluation)

@@ -20,8 +20,11 @@ from shadowserve.services.shadow.catching_up import catch_up
 from shadowserve.store.catalog import Catalog, EndpointRecord, Role
 from shadowserve.store.exchange import exchange_for
 from shadowserve.store.replicas import ModelNotice, replicas
+from shadowserve.store.tables import Store
 
 if TYPE_CHECKING:
+    from shadowserve.insight.cases import Logbook
+    from shadowserve.insight.overview import Insights
     from shadowserve.services.promotion import Change
     from shadowserve.store.export import Training
 
@@ -76,6 +79,49 @@ def endpoint_rows(
         yield rows
 
 
+@contextmanager
+def endpoint_logbook(
+    project: Project,
+    endpoint: str,
+    since: int | None,
+    only: Sequence[str] | None = None,
+    settings: Evaluation | None = None,
+    wait: bool = True,
+) -> Iterator["Logbook"]:
+    from shadowserve.insight.cases import logbook
+
+    project.service(endpoint)
+    store = catch_up(project, endpoint, score=wait)
+    with logbook(
+        project, store, log_options(project, endpoint, settings or project.evaluation(endpoint), since), only
+    ) as book:
+        yield book
+
+
+def endpoint_insights(
+    project: Project, evaluated: Evaluated, settings: Evaluation | None = None, with_examples: bool = False
+) -> "Insights | None":
+    from shadowserve.insight.overview import insights
+
+    report = evaluated.report
+    if not report.rows.logged:
+        return None
+    settings = settings or project.evaluation(report.name)
+    with endpoint_logbook(project, report.name, evaluated.since, None, settings, wait=False) as book:
+        return insights(book, settings, report, with_examples)
+
+
+def _guarded(project: Project, store: Store, options: LogOptions, settings: Evaluation, rows: Rows) -> Rows:
+    """With the outcomes of the behavioural checks that the gate asks for."""
+    if not settings.guarding_checks():
+        return rows
+    from shadowserve.insight.cases import logbook
+    from shadowserve.insight.checks import run_checks, with_outcomes
+
+    with logbook(project, store, options) as book:
+        return with_outcomes(rows, run_checks(book, settings.guarding_checks(), skip_champion=True))
+
+
 def _importance(project: Project, models: Iterable[str]) -> dict[str, dict[str, float]]:
     from shadowserve.models.bundle import load
 
@@ -101,7 +147,7 @@ def evaluate_endpoint(
     settings, store = settings or project.evaluation(endpoint), catch_up(project, endpoint, score=wait)
     options = log_options(project, endpoint, settings, since)
     with log_rows(store, options, settings.all_segments(by), cluster=cluster) as rows:
-        evaluated = evaluate_rows(rows, settings, sweep, with_exhibits)
+        evaluated = evaluate_rows(_guarded(project, store, options, settings, rows), settings, sweep, with_exhibits)
     evaluated.report.split = split_result(store, options, cluster)
     evaluated.report.replicas = [one.document() for one in replicas(store.bucket)]
     importance = _importance(project, evaluated.report.overall.models) if with_exhibits else None
@@ -147,7 +193,7 @@ def promote(
         options = replace(options, thresholds={**options.thresholds, model: threshold})
         guarded = [rail.by for rail in settings.gate.guardrails if rail.by]
         with log_rows(store, options, guarded) as rows:
-            rows = evaluation.with_thresholds(rows)
+            rows = evaluation.with_thresholds(_guarded(project, store, options, settings, rows))
             report = evaluation.evaluate(rows, settings.gate)
         if warning := decisions.volume_warning(next(one for one in rows.models if one.name == model)):
             raise ProjectError(f"{warning} Choose one with --threshold.")

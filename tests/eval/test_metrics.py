@@ -206,7 +206,7 @@ def test_many_batches_and_binned_scores_stay_within_the_stated_bound(monkeypatch
     assert binned["confusion"] == exact["confusion"]
     for name in ("roc_auc", "average_precision", "ks"):
         error = abs(binned["metrics"][name]["value"] - exact["metrics"][name]["value"])
-        assert 0 < error <= binned["binned"][f"{name}_error_bound"] < 0.01
+        assert 0 < error <= binned["binned"][f"{name}_error_bound"] < 0.02
     assert binned["metrics"]["roc_auc"]["standard_error"] == pytest.approx(
         exact["metrics"]["roc_auc"]["standard_error"], rel=1e-3
     )

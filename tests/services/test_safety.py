@@ -123,7 +123,11 @@ def test_redacted_and_erased_values_are_nowhere_on_the_disk(project):
         eventually(lambda: gateway.metric("shadow_rows_total") == 12)
         for endpoint in ("loans", "hidden"):
             gateway.predict(endpoint, ROW | {"customer": f"{endpoint}-gone-entity"})
-            assert run_json("erase", endpoint, f"{endpoint}-gone-entity", cwd=project) == {"rows": 4, "labels": 1}
+            assert run_json("erase", endpoint, f"{endpoint}-gone-entity", cwd=project) == {
+                "rows": 4,
+                "labels": 1,
+                "unreached": [],
+            }
         assert gateway.predict("loans", ROW).status_code == 200
     for text in ("-gone-", "hidden-ssn", "hidden-kept-entity", "refused-value"):
         assert not files_holding(project, text), text

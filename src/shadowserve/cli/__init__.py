@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from shadowserve.cli import bundles, common, evaluating, logged, serving, watching
+from shadowserve.cli import bundles, common, evaluating, logged, probing, serving, watching
 from shadowserve.errors import ShadowserveError
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (serving, bundles, logged, evaluating, watching):
+for group in (serving, bundles, logged, evaluating, probing, watching):
     app.add_typer(group.app)
 
 

@@ -47,6 +47,7 @@ def evaluate(
         bool, Option("--check", help="Exit 0 if a challenger gets promote, else 3 if one gets wait, else 1.")
     ] = False,
     html: Annotated[Path | None, Option(help="Write the report as one page, to an .html file.")] = None,
+    examples: Annotated[bool, Option("--examples", help="Put example rows into the page.")] = False,
     sweep: Sweep = None,
     gate: Annotated[Path | None, Option(help="Read the gate and segments from this file.")] = None,
     no_wait: NoWaitOption = False,
@@ -81,7 +82,7 @@ def evaluate(
     given |= {"labels": labels, "id": id_column, "entity": entity, "weight": weight, "time": time, "dates": dates}
     source = Target(target, common.project_folder(project), since, not no_wait, common.spark(engine, master), given)
     with common.progress("Evaluating"):
-        report = source.evaluate(by or (), gate, sweep, html).report
+        report = source.evaluate(by or (), gate, sweep, html, examples).report
     if as_json:
         common.print_json(report.document())
     else:

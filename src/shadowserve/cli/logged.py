@@ -25,11 +25,12 @@ def _translations(given: list[str]) -> dict[str, str]:
 @app.command()
 def labels(
     endpoint: EndpointArgument,
-    file: Annotated[
-        Path | None, Argument(help="A table of ids and labels. Without one, the imports are listed.")
+    files: Annotated[
+        list[Path] | None, Argument(help="A table of ids and labels; several are votes. With none, imports are listed.")
     ] = None,
     id_column: Annotated[str, Option("--id", metavar="COLUMN")] = "id",
-    label_column: Annotated[str, Option("--label", metavar="COLUMN")] = "label",
+    label_columns: Annotated[list[str] | None, Option("--label", metavar="COLUMN", help="Several are votes.")] = None,
+    voter: Annotated[str | None, Option(metavar="COLUMN", help="Who gave each label, if rows have several.")] = None,
     mapping: Annotated[list[str] | None, Option("--map", metavar="OLD=NEW", help="Translate a label.")] = None,
     source: Annotated[str | None, Option(help="Who or what made the labels; by default, the file's name.")] = None,
     dates: DatesOption = None,
@@ -48,14 +49,14 @@ def labels(
     opened = common.open_project(project)
     record, store = endpoint_record(opened, endpoint), Store(opened.data)
     if undo is not None:
-        if file is not None or dry_run:
+        if files or dry_run:
             raise DataError("--undo takes neither a file nor --dry-run.")
         removed = undo_import(store, endpoint, undo)
         if as_json:
             common.print_json({"undone": undo, "labels": removed})
         else:
             print(f"Took back {removed:,} labels.")
-    elif file is None:
+    elif not files:
         imports = list_imports(store, endpoint).to_pylist()
         if as_json:
             common.print_json(imports)
@@ -63,10 +64,23 @@ def labels(
             operations.show_imports(imports)
     else:
         with common.progress("Importing labels"):
-            given = read_labels(file, id_column, label_column, not record.classes and not mapping, dates)
-            imported = import_labels(store, record, given, source or file.name, _translations(mapping or []), dry_run)
+            given = read_labels(
+                files, id_column, label_columns or ["label"], voter, not record.classes and not mapping, dates
+            )
+            imported = import_labels(
+                store,
+                record,
+                given,
+                source or ", ".join(file.name for file in files),
+                _translations(mapping or []),
+                dry_run,
+            )
         if as_json:
-            common.print_json(asdict(imported.counts) | {"import": imported.name})
+            common.print_json(
+                asdict(imported.counts)
+                | {"import": imported.name}
+                | ({"votes": imported.votes} if imported.votes else {})
+            )
         else:
             operations.show_import(imported, endpoint, dry_run)
 

@@ -34,6 +34,7 @@ class Query:
     where: str = "true"
     joins: str = ""
     assume_negative: bool = False  # where a mature row has no label
+    picked: int = 0  # labels that `outcomes` leaves out, since their rows were picked for retraining
     count_repeats: Callable[[duckdb.DuckDBPyConnection], int] | None = None  # may read the table `repeats`
 
     def entity_columns(self) -> dict[str, str]:

@@ -11,6 +11,7 @@ from shadowserve import times
 from shadowserve.config import LabelRules, segment_parts
 from shadowserve.errors import DataError, ProjectError, listing
 from shadowserve.eval import feed, segments
+from shadowserve.eval.designs import design
 from shadowserve.eval.folds import plus
 from shadowserve.eval.rows import EXACT_ON_A_CLUSTER, EXACT_SCORES, Judged, Rows, Spool
 from shadowserve.eval.shards import Cluster, Shards, Whole
@@ -33,6 +34,7 @@ class LogOptions:
     labels: LabelRules
     since: int | None = None
     seconds: Mapping[str, float | None] | None = None  # each model's time for one row
+    with_keys: bool = False  # adds the columns `key`, a hash of the id, and a multiclass model's `confidence:<model>`
 
 
 def has_column(releases: Sequence[Release], field: str, cut: str | None) -> bool:
@@ -137,13 +139,22 @@ def _models(shards: Shards, store: Store, options: LogOptions, only: Sequence[st
 
 
 def _add_model(
-    shards: Shards, query: feed.Query, model: Judged, endpoint: EndpointRecord, shares: Collection[float]
+    shards: Shards,
+    query: feed.Query,
+    model: Judged,
+    endpoint: EndpointRecord,
+    shares: Collection[float],
+    with_confidence: bool,
 ) -> None:
     is_label = endpoint.task == "multiclass" or (endpoint.task == "binary" and model.kind == "none")
     column, name, alias = ("prediction" if is_label else "score", quoted(model.name), f"shadow{len(query.columns)}")
     value = f"CASE WHEN answers.model = {name} THEN answers.{column} END"
+    if with_confidence:
+        query.columns[f"confidence:{model.name}"] = (
+            f"CASE WHEN answers.model = {name} THEN answers.score {f'ELSE {alias}.score' if shares else ''} END"
+        )
     if shares:
-        query.joins += f""" LEFT JOIN (SELECT source, sequence, {column}, probability
+        query.joins += f""" LEFT JOIN (SELECT source, sequence, prediction, score, probability
                                        FROM scores WHERE model = {name}) {alias}
                             ON answers.sequence = {alias}.sequence AND answers.source = {alias}.source"""
         value = f"coalesce({value}, {alias}.{column})"
@@ -172,12 +183,16 @@ def open_views(shards: Shards, options: LogOptions) -> feed.Query:
         "CREATE TEMP VIEW answers AS SELECT *, (epoch_us(received)::HUGEINT << 64) + (hash(source) >> 44 << 44) + "
         "sequence AS position FROM predictions"
     )
+    drawn = design(shards)
     shards.define(
-        f"CREATE TEMP VIEW outcomes AS SELECT id, {_class_position('label', endpoint)} AS label, "
-        "1 / probability AS weight, received AS rank FROM imports"
+        f"""CREATE TEMP VIEW outcomes AS
+            SELECT id, {_class_position("label", endpoint)} AS label, {drawn.weight} AS weight, received AS rank
+            FROM imports {drawn.joined} WHERE {drawn.counts}"""
     )
     query = feed.Query({"label": "outcome.label", "time": "epoch_us(answers.time)"})
-    query.assume_negative = rules.silence == "negative"
+    query.assume_negative, query.picked = rules.silence == "negative", drawn.left_out
+    if options.with_keys:
+        query.columns["key"] = "hash(answers.id)"
     if options.since is not None:
         query.where = f"answers.time >= {moment(options.since)}"
     if rules.maturity:
@@ -185,7 +200,7 @@ def open_views(shards: Shards, options: LogOptions) -> feed.Query:
     found = shards.gather(
         "SELECT EXISTS (FROM imports WHERE probability <> 1), EXISTS (FROM predictions WHERE entity IS NOT NULL)"
     )
-    if any(is_weighted for is_weighted, _ in found):
+    if drawn.is_weighted or any(is_weighted for is_weighted, _ in found):
         query.columns["weight"] = "coalesce(outcome.weight, 1)"
     if any(has_entities for _, has_entities in found):
         query.entity = "answers.entity"
@@ -258,7 +273,8 @@ def log_rows(
             )
             query.columns |= extra or {}
             for model in models:
-                _add_model(shards, query, model, endpoint, [share for name, share in shares if name == model.name])
+                own = [share for name, share in shares if name == model.name]
+                _add_model(shards, query, model, endpoint, own, options.with_keys and endpoint.task == "multiclass")
             if endpoint.task == "binary":
                 query.columns["answer"] = answer_column(endpoint)
             query.columns |= {
@@ -269,6 +285,7 @@ def log_rows(
             }
             batches, filled = shards.fill(replace(query, count_repeats=_differing), spool)
             filled.counts.pending, differing = max(model.pending for model in models), filled.odd_repeats
+            filled.counts.picked = query.picked
             sources = Counter[str]()
             for origin, count in sorted(shards.gather("SELECT origin, count(*) FROM imports GROUP BY 1")):
                 sources[origin] += count

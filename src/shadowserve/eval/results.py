@@ -122,6 +122,7 @@ class Counts(msgspec.Struct):
     assumed_negative: int = 0
     conflicting: int = 0
     pending: int = 0
+    picked: int = 0
 
 
 class Arm(msgspec.Struct, frozen=True):

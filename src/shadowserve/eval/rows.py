@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from shadowserve.eval.results import Counts
+from shadowserve.eval.results import Check, Counts
 
 Numbers: TypeAlias = NDArray[np.float64]
 Batch: TypeAlias = Mapping[str, NDArray[Any]]
@@ -75,6 +75,7 @@ class Judged:
     attempted: int = 0
     failed: int = 0
     pending: int = 0
+    behaviour: tuple[Check, ...] = ()  # the outcomes of the behavioural checks that are guardrails
 
     @property
     def column(self) -> str:

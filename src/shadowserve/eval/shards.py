@@ -60,4 +60,4 @@ class Cluster(Protocol):
         """Rows with equal values of the SQL in `key` share a shard."""
 
     def log(self, store: "Store", endpoint: str, with_features: bool) -> Shards:
-        """`predictions`, `scores` and `imports`. Without features, a row has only a hash in their place."""
+        """`predictions`, `scores`, `draws` and `imports`. Without features, a row has only a hash in their place."""

@@ -68,13 +68,16 @@ class Judge:
     def judge(self, evidence: Evidence) -> Judgement:
         model, comparison = evidence.model, evidence.overall.comparisons[evidence.model.name]
         size = list(self._size(comparison))
-        statistical = [self._gain(evidence), *(self._guardrail(rail, evidence) for rail in self._gate.guardrails)]
+        statistical = [
+            self._gain(evidence),
+            *(self._guardrail(rail, evidence) for rail in self._gate.guardrails if rail.limits()),
+        ]
         # Intervals from too few rows can be trusted neither way.
         is_sound = all(check.outcome == "passes" for check in size) and not model.pending
         statistical = [
             check if is_sound or check.outcome != "fails" else Check(check.text, "open") for check in statistical
         ]
-        checks = [statistical[0], *size, *statistical[1:], *self._operations(model)]
+        checks = [statistical[0], *size, *statistical[1:], *model.behaviour, *self._operations(model)]
         outcomes = {check.outcome for check in checks}
         verdict: Verdict = "reject" if "fails" in outcomes else "wait" if "open" in outcomes else "promote"
         return Judgement(verdict, checks, self._labels_needed(evidence) if verdict == "wait" else None)

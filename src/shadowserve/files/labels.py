@@ -1,5 +1,6 @@
 """A file of labels."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,6 +12,8 @@ from shadowserve.files.table import TableFile
 
 _ROUNDED = r"^\d([.,]\d+)?E\+\d+$"
 _EXACT = 2**53
+_VOTERS = ("voter", "annotator", "labeller", "labeler", "rater")
+OWN_COLUMNS = ("id", "label", "time", "selection_probability", *_VOTERS)
 
 
 def read_ids(column: pa.ChunkedArray | pa.Array, file: str) -> pa.ChunkedArray:
@@ -39,11 +42,42 @@ def read_ids(column: pa.ChunkedArray | pa.Array, file: str) -> pa.ChunkedArray:
     return column
 
 
-def read_labels(path: Path, id_name: str, label_name: str, numeric: bool, dates: DateOrder | None) -> pa.Table:
-    """The columns id, label, time and probability; the last two are null unless the file has them."""
+def sheet_ids(column: pa.ChunkedArray, file: str) -> pa.ChunkedArray:
+    """Without the apostrophe that we put before an id which looks like a formula."""
+    return pc.replace_substring_regex(read_ids(column, file), r"^'(\s*[=+\-@]|[\t\r])", r"\1")
+
+
+def read_labels(
+    paths: Sequence[Path],
+    id_name: str,
+    label_names: Sequence[str],
+    voter: str | None,
+    numeric: bool,
+    dates: DateOrder | None,
+) -> pa.Table:
+    """The columns id, label, time and probability; the last two are null unless a file has them.
+
+    Several files, several columns of labels or a column of people's names add the column `voter`.
+    """
+    tables = [_read(path, id_name, name, voter, numeric, dates) for path in paths for name in label_names]
+    if len(tables) == 1:
+        return tables[0]
+    for index, table in enumerate(tables):
+        voters = table["voter"] if "voter" in table.column_names else pa.repeat(str(index), len(table))
+        tables[index] = pa.table(
+            {name: table[name] for name in ("id", "time", "probability")}
+            | {"label": table["label"].cast(pa.string()), "voter": voters}
+        )
+    return pa.concat_tables(tables)
+
+
+def _read(
+    path: Path, id_name: str, label_name: str, voter: str | None, numeric: bool, dates: DateOrder | None
+) -> pa.Table:
     file = TableFile(path, [id_name, label_name])
     ids = file.require(id_name, "Name the column of ids with --id.")
     labels = file.require(label_name, "Name the column of labels with --label.")
+    voter = file.find(*_VOTERS) if voter is None else file.require(voter)
     time, probability = file.find("time"), file.find("selection_probability")
     table = file.read([name for name in (labels if numeric else None, probability) if name is not None])
     shares = pa.nulls(len(table), pa.float64()) if probability is None else table[probability]
@@ -54,6 +88,5 @@ def read_labels(path: Path, id_name: str, label_name: str, numeric: bool, dates:
         if time is None
         else read_times(table[time], f'column "{time}" of {file.name}', dates)
     )
-    return pa.table(
-        {"id": read_ids(table[ids], file.name), "label": table[labels], "time": moments, "probability": shares}
-    )
+    columns = {"id": sheet_ids(table[ids], file.name), "label": table[labels], "time": moments, "probability": shares}
+    return pa.table(columns if voter is None else columns | {"voter": table[voter].cast(pa.string())})

@@ -1,6 +1,6 @@
 """Logged requests as a model read them: under its inputs' own names, and as values of their types."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -34,6 +34,9 @@ class AsServed:
             served[spec.name] = value
         return served | row
 
-    def __call__(self, documents: Sequence[str]) -> list[str]:
+    def rows(self, rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         words = Words()
-        return [msgspec.json.encode(self._row(decode_features(text), words)).decode() for text in documents]
+        return (self._row(row, words) for row in rows)
+
+    def __call__(self, documents: Sequence[str]) -> list[str]:
+        return [msgspec.json.encode(row).decode() for row in self.rows(map(decode_features, documents))]

@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shadowserve import times
 from shadowserve.disk import replacing
 from shadowserve.eval.job import Evaluated
 from shadowserve.eval.results import Figure, Findings, ModelResult, Report
 from shadowserve.eval.tasks import TASKS
-from shadowserve.report import charts, pages, wording
+from shadowserve.report import charts, insights, pages, wording
 from shadowserve.report.operations import importance_shares
 from shadowserve.report.terminal import number
+
+if TYPE_CHECKING:
+    from shadowserve.insight.overview import Insights
 
 _MOST_SEGMENT_CELLS = 2500
 _MOST_MATRIX_CLASSES = 15
@@ -121,7 +124,9 @@ class _View:
         )
 
 
-def report_page(evaluated: Evaluated, navigation: Mapping[str, Any] | None = None) -> str:
+def report_page(
+    evaluated: Evaluated, found: "Insights | None" = None, navigation: Mapping[str, Any] | None = None
+) -> str:
     """The evaluation must have its exhibits. The dashboard adds `navigation`."""
     report, exhibits, importance, since = evaluated.report, evaluated.exhibits, evaluated.importance, evaluated.since
     assert exhibits is not None
@@ -157,9 +162,10 @@ def report_page(evaluated: Evaluated, navigation: Mapping[str, Any] | None = Non
         since=None if since is None else times.to_datetime(since),
         made=times.to_datetime(times.now()),
         navigation=navigation,
+        insights=[] if found is None else list(insights.sections(found)),
     )
 
 
-def write_report(evaluated: Evaluated, path: Path) -> None:
+def write_report(evaluated: Evaluated, path: Path, found: "Insights | None" = None) -> None:
     with replacing(path) as draft:
-        draft.write_text(report_page(evaluated), encoding="utf-8")
+        draft.write_text(report_page(evaluated, found), encoding="utf-8")

@@ -197,6 +197,12 @@ def show_import(imported: "Imported", endpoint: str, dry_run: bool) -> None:
         ", ".join([f"{counts.joined:,} joined", *(f"{count:,} {title}" for title, count in others.items() if count)])
         + "."
     )
+    if (votes := imported.votes) is not None and votes.agreement is not None:
+        alpha = "" if votes.alpha is None else f" (Krippendorff's alpha {votes.alpha:.2f})"
+        say(
+            f"{votes.rows:,} rows have several votes, from {votes.voters:,} voters; {votes.unanimous:,} are unanimous. "
+            f"Two votes on a row agree {votes.agreement:.1%} of the time{alpha}."
+        )
     if imported.lookalike is not None:
         given, logged = imported.lookalike
         say(f'Warning: "{given}" is not in the log, but "{logged}" is. Save the column of ids as text.', "yellow")

@@ -14,6 +14,7 @@ def count_remarks(counts: Counts) -> list[str]:
     remarks = {
         "without a label count as negative": counts.assumed_negative,
         "ids have conflicting labels": counts.conflicting,
+        "labels do not count, since their rows were picked for retraining": counts.picked,
         "await a score": counts.pending,
     }
     return [f"{count:,} {remark}" for remark, count in remarks.items() if count]

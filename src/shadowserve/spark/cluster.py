@@ -92,6 +92,7 @@ class SparkCluster:
         answers, labels = Selection(endpoint), Selection(endpoint)
         has_scores = answers.add("scores", store.scores, f"* EXCLUDE ({_UNREAD})")
         labels.add("imports", store.labels, "*")
+        labels.add("draws", store.draws, "*")
         answers.add("predictions", store.predictions, f"* EXCLUDE ({_UNREAD}) {'' if with_features else _HASHED}")
         store.exchange(at_once=True)
 

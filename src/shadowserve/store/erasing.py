@@ -94,13 +94,16 @@ def erase(store: Store, endpoint: str, field: str, entity: str) -> Erased:
         schema = pa.schema({"source": pa.string(), "sequence": pa.int64()})
         found = pa.Table.from_pylist([dict(zip(schema.names, key, strict=True)) for key in set(keys)], schema)
         connection.register("found", found)
-        query = (
-            "SELECT source, sequence FROM imports WHERE id IN (SELECT id FROM predictions JOIN found USING (source, "
-            "sequence))"
-        )
-        labels: pa.Table = connection.sql(query).to_arrow_table()
+        query = """SELECT source, sequence FROM {}
+                   WHERE id IN (SELECT id FROM predictions JOIN found USING (source, sequence))"""
+        labels, draws = (connection.sql(query.format(view)).to_arrow_table() for view in ("imports", "draws"))
         # The rows go last, so that running this again after a crash finds the rest.
-        for table, doomed in ((store.labels, labels), (store.scores, found), (store.predictions, found)):
+        for table, doomed in (
+            (store.draws, draws),
+            (store.labels, labels),
+            (store.scores, found),
+            (store.predictions, found),
+        ):
             _delete(table, doomed)
         for table in store.tables:
             # Other machines cannot be paused, so there only files that the log has let go of are deleted.

@@ -21,7 +21,7 @@ _BATCH_ROWS = 20_000
 _TEXTS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
-class _Fields:
+class Fields:
     """Gives each field the narrowest type that holds all of its values exactly."""
 
     def __init__(self) -> None:
@@ -140,7 +140,7 @@ def export(
 ) -> int:
     """Returns the number of rows written."""
     with endpoint_views(store, endpoint.name, since) as connection:
-        fields, rewritten = _Fields(), list if training is None else training.as_served
+        fields, rewritten = Fields(), list if training is None else training.as_served
         if training is None:
             query, names = _query(endpoint, logged_models(connection), store)
         else:

@@ -3,7 +3,7 @@
 import math
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,6 +16,7 @@ from shadowserve.store.queries import endpoint_views
 from shadowserve.store.sealer import seal
 from shadowserve.store.sql import quoted
 from shadowserve.store.tables import TIME, Store
+from shadowserve.store.votes import Votes, resolve
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Imported:
     counts: LabelCounts
     name: str | None  # of the import, if it stored anything
     lookalike: tuple[str, str] | None  # an id that is not in the log, and a logged one that it resembles
+    votes: Votes | None = None
 
 
 def class_names(labels: pa.ChunkedArray, endpoint: EndpointRecord, mapping: Mapping[str, str]) -> pa.ChunkedArray:
@@ -102,11 +104,12 @@ def import_labels(
     mapping: Mapping[str, str],
     dry_run: bool = False,
 ) -> Imported:
-    """`given` has the columns id (text), label, time and probability. The labels are durable on return."""
+    """`given` has id (text), label, time, probability and perhaps voter. The labels are durable on return."""
     given = given.set_column(given.column_names.index("label"), "label", class_names(given["label"], endpoint, mapping))
+    given, votes = resolve(given, not endpoint.classes) if "voter" in given.column_names else (given, None)
     seal(store)
     with store.labels.writing():
-        return store.labels.retrying(lambda: _import(store, endpoint, given, origin, dry_run))
+        return replace(store.labels.retrying(lambda: _import(store, endpoint, given, origin, dry_run)), votes=votes)
 
 
 def _import(store: Store, endpoint: EndpointRecord, given: pa.Table, origin: str, dry_run: bool) -> Imported:

@@ -47,11 +47,12 @@ def _view(
 
 @contextmanager
 def endpoint_views(store: Store, endpoint: str, since: int | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
-    """The views `predictions` (since an event time), `scores`, `imports` and `labels` (each id's latest)."""
+    """The views `predictions` (since an event time), `scores`, `draws`, `imports` and `labels` (each id's latest)."""
     store.refresh()
     with database(store.data) as connection:
         _view(connection, "scores", store.scores, endpoint)
         _view(connection, "imports", store.labels, endpoint)
+        _view(connection, "draws", store.draws, endpoint)
         _view(
             connection,
             "predictions",

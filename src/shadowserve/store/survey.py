@@ -28,9 +28,9 @@ class Survey:
     def __init__(self, connection: duckdb.DuckDBPyConnection, store: Store, scopes: Mapping[str, Scope]) -> None:
         self._connection, self._scopes = connection, scopes
         recent = f"received >= {moment(min(scope.since for scope in scopes.values()))}"
-        for name, table in {"predictions": store.predictions, "scores": store.scores, "imports": store.labels}.items():
+        for name, table in zip(("predictions", "scores", "imports", "draws"), store.tables, strict=True):
             # A label may have come long before its row, and a gap between imports says when the next is due.
-            own = among("endpoint", scopes) + ("" if name == "imports" else f" AND {recent}")
+            own = among("endpoint", scopes) + f" AND {recent}" * (name in ("predictions", "scores"))
             connection.execute(f"CREATE VIEW all_{name} AS FROM {relation(connection, table, own)} WHERE {own}")
         self._sizes = dict(connection.execute("SELECT endpoint, count(*) FROM all_predictions GROUP BY 1").fetchall())
         connection.execute("CREATE TABLE latest (endpoint TEXT, features TEXT, entity TEXT, received TIMESTAMPTZ)")
@@ -80,6 +80,7 @@ class Survey:
                     CREATE TEMP {kind} predictions AS FROM {source}_predictions WHERE {own} AND {recent};
                     CREATE TEMP {kind} scores AS FROM {source}_scores WHERE {own} AND {recent};
                     CREATE TEMP {kind} imports AS FROM {source}_imports WHERE {own};
+                    CREATE TEMP VIEW draws AS FROM all_draws WHERE {own};
                     CREATE TEMP VIEW requests AS FROM latest WHERE {own} AND {recent}"""
             )
             yield connection

@@ -1,4 +1,4 @@
-"""The store: three Delta Lake tables that all endpoints share, each partitioned by the day of receipt."""
+"""The store: four Delta Lake tables that all endpoints share, each partitioned by the day of receipt."""
 
 import json
 import random
@@ -51,6 +51,8 @@ PREDICTIONS = pa.schema(
 SCORES = pa.schema(_COMMON | {"probability": _NUMBER, "error": _TEXT} | _RESULT)
 # A label's source is its import, and its sequence is its place in that import.
 LABELS = pa.schema(_COMMON | {"id": _TEXT, "label": _TEXT, "time": TIME, "origin": _TEXT, "probability": _NUMBER})
+# A line for each row that a sheet could have had. The source is the sheet; one for retraining has no probabilities.
+DRAWS = pa.schema(_COMMON | {"id": _TEXT, "answer": _TEXT, "probability": _NUMBER, "drawn": pa.bool_()})
 
 _SETTINGS = {
     "delta.checkpointInterval": "20",
@@ -200,7 +202,8 @@ class Store:
         self.predictions = Table(data, "predictions", PREDICTIONS, self.bucket)
         self.scores = Table(data, "scores", SCORES, self.bucket)
         self.labels = Table(data, "labels", LABELS, self.bucket)
-        self.tables = (self.predictions, self.scores, self.labels)
+        self.draws = Table(data, "draws", DRAWS, self.bucket)
+        self.tables = (self.predictions, self.scores, self.labels, self.draws)
 
     def refresh(self) -> None:
         for table in self.tables:

@@ -30,7 +30,7 @@ _TOO_LARGE = f"the picture has over {MOST_PIXELS:,} pixels, as it is or once res
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
-def _decoded(text: str) -> bytes:
+def decoded(text: str) -> bytes:
     if re.match(r"\s*\w{2,8}://", text):
         raise UnfitError(_ADDRESS)
     if re.search(r"\.\w{3,4}\s*\Z", text[-20:]):
@@ -43,7 +43,7 @@ def _decoded(text: str) -> bytes:
         raise UnfitError(_NOT_BASE64) from None
 
 
-def _upright(content: bytes, mode: str) -> Image.Image:
+def upright(content: bytes, mode: str) -> Image.Image:
     try:
         picture: Image.Image = Image.open(io.BytesIO(content), formats=("PNG", "JPEG"))
         if math.prod(picture.size) > MOST_PIXELS:
@@ -97,8 +97,8 @@ class ImageFeed:
     def prepare(self, values: Sequence[Any]) -> Tensors:
         if (sent := values[0]) is None:
             raise UnfitError(_MISSING)
-        content = sent if isinstance(sent, bytes) else _decoded(sent)
-        picture = self._resized(_upright(content, "RGB" if len(self._levels) == 3 else "L"))
+        content = sent if isinstance(sent, bytes) else decoded(sent)
+        picture = self._resized(upright(content, "RGB" if len(self._levels) == 3 else "L"))
         if self._steps.crop is not None:
             height, width = self._steps.crop
             left, top = (picture.width - width) // 2, (picture.height - height) // 2

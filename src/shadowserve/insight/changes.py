@@ -1,0 +1,99 @@
+"""Changes to a row's fields: those that a behavioural check declares, and noise."""
+
+import base64
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from shadowserve.checklist import Behaviour
+from shadowserve.insight.cases import Row
+from shadowserve.models.inputs import Input
+from shadowserve.names import as_text, class_key
+
+
+def with_typos(text: str, count: int, random: np.random.Generator) -> str:
+    """Each is two neighbouring letters that change places."""
+    places, letters = [match.start() for match in re.finditer(r"([^\W\d])(?=[^\W\d])(?!\1)", text)], list(text)
+    for at in random.permutation(places)[:count].astype(int):
+        letters[at : at + 2] = letters[at + 1], letters[at]
+    return "".join(letters)
+
+
+def _replaced(text: str, words: Mapping[str, str]) -> str:
+    known = {old.casefold(): new for old, new in words.items()}
+
+    def other(match: re.Match[str]) -> str:
+        new = known.get(match[0].casefold(), match[0])
+        return new[:1].upper() + new[1:] if match[0][:1].isupper() else new
+
+    choices = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    return re.sub(rf"(?<!\w)({choices})(?!\w)", other, text, flags=re.IGNORECASE) if words else text
+
+
+def changes(check: Behaviour, row: Row, random: np.random.Generator) -> Row:
+    """The fields that a check gives another value in a row."""
+    keys = {name.casefold(): name for name in row}
+
+    def having(declared: Mapping[str, Any], *kinds: type) -> Iterator[tuple[str, Any, Any]]:
+        for name, setting in declared.items():
+            if type(value := row.get(key := keys.get(name.casefold(), name))) in kinds:
+                yield key, value, setting
+
+    new = {keys.get(name.casefold(), name): value for name, value in check.set.items()}
+    for key, value, pair in having(check.swap, str, int, float, bool):
+        if (own := class_key(as_text(value))) in (keyed := list(map(class_key, pair))):
+            new[key] = pair[1 - keyed.index(own)]
+    new |= {key: value * factor for key, value, factor in having(check.multiply, int, float)}
+    new |= {key: new.get(key, value) + amount for key, value, amount in having(check.add, int, float)}
+    new |= {key: _replaced(text, words) for key, text, words in having(check.replace, str)}
+    new |= {key: with_typos(new.get(key, text), 1, random) for key, text, _ in having({check.typo or "": None}, str)}
+    return {key: value for key, value in new.items() if value != row.get(key)}
+
+
+def _blurred(text: str, level: float, random: np.random.Generator) -> str:
+    from PIL import ImageEnhance, ImageFilter
+
+    from shadowserve.models.onnx.images import decoded, upright
+
+    picture = upright(decoded(text), "RGB")
+    picture.thumbnail((640, 640))
+    picture = picture.filter(ImageFilter.GaussianBlur(level * min(picture.size) / 40))
+    ImageEnhance.Brightness(picture).enhance(1 + level * random.uniform(-0.8, 0.8)).save(
+        file := io.BytesIO(), "JPEG", quality=90
+    )
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def _noisy_column(values: list[Any], spec: Input, level: float, random: np.random.Generator) -> list[Any]:
+    if spec.type == "image":
+        return [value and _blurred(value, level, random) for value in values]
+    if spec.free:
+        return [value and with_typos(value, round(level * len(value) / 8), random) for value in values]
+    if spec.type == "tensor" or (spec.type == "number" and not spec.categories):
+        with suppress(ValueError, TypeError):
+            numbers = np.array(values, np.float64)
+            spread = np.sqrt(np.ma.masked_invalid(numbers).var(axis=0))
+            noise = random.normal(size=numbers.shape) + random.normal(size=numbers.shape[1:]) / 2
+            return list((numbers + level * np.ma.filled(spread, 0) * noise).tolist())
+        return values
+    # Categories drift towards one of them.
+    favourite = values[random.integers(len(values))]
+    return [
+        favourite if is_hit else value
+        for value, is_hit in zip(values, random.random(len(values)) < level / 2, strict=True)
+    ]
+
+
+def shifted(rows: Sequence[Row], inputs: Sequence[Input], level: float, random: np.random.Generator) -> list[Row]:
+    """A copy whose inputs are harder to read, and whose labels still hold. `level` runs from 0 to 1."""
+    copies = [dict(row) for row in rows]
+    for spec in inputs:
+        for copy, value in zip(
+            copies, _noisy_column([row.get(spec.name) for row in rows], spec, level, random), strict=True
+        ):
+            copy[spec.name] = value
+    return copies

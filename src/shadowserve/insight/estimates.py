@@ -1,0 +1,96 @@
+"""Estimates of how the models do on the rows that have no label. No verdict ever uses them."""
+
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from shadowserve.errors import ShadowserveError
+from shadowserve.eval import decisions
+from shadowserve.eval.rows import Batch, Judged, present, select, weights_of
+from shadowserve.insight import autoeval, confidence, fields
+from shadowserve.insight.cases import Logbook
+from shadowserve.insight.scoring import Scoring
+
+_MOST_ROWS = 500_000
+_FEWEST_LABELLED, _FEWEST_OTHERS = 100, 30
+
+
+class Estimate(msgspec.Struct, frozen=True):
+    model: str
+    method: str
+    metric: str
+    estimate: float
+    held_out_error: float  # its mean absolute error on labelled rows that it was not fitted on
+    labelled: float  # the true figure on the labelled rows
+
+
+class Estimates(msgspec.Struct, frozen=True):
+    labelled_rows: int
+    estimated_rows: int
+    estimates: list[Estimate]
+    notes: list[str]
+
+
+def _by_confidence(book: Logbook, model: Judged, known: Batch, others: Batch) -> Iterator[Estimate]:
+    is_binary = book.rows.task == "binary"
+    column, cut = (model.column, model.cut) if is_binary else (f"confidence:{model.name}", None)
+    known, scores = select(known, present(known[column])), others[column][present(others[column])]
+    if len(known[column]) < _FEWEST_LABELLED or len(scores) < _FEWEST_OTHERS:
+        return
+    weights = weights_of(known, [model.name])
+    given = (
+        known[column],
+        known["label"] if is_binary else 1 - book.errors(known, model),
+        np.ones(len(known[column])) if weights is None else weights,
+    )
+    errors, true = confidence.held_out_errors(*given, known["time"], cut), confidence.figures(*given, cut)
+    for metric, value in confidence.estimated(*given, scores, cut).items():
+        yield Estimate(model.name, "CBPE", metric, value, errors[metric], true[metric])
+
+
+def estimates(book: Logbook, since: int | None, with_heavy: bool) -> Estimates:
+    """Fitted on all labelled rows after the models' training, for the unlabelled rows since a time."""
+    if not book.rows.classes:
+        return Estimates(0, 0, [], ["CBPE and AutoEval are for classifiers."])
+    trained = max(model.trained_until or 0 for model in book.models)
+    known = book.lowest(_MOST_ROWS, lambda batch: present(batch["label"]) & (batch["time"] > trained))
+    others = book.lowest(_MOST_ROWS, lambda batch: ~present(batch["label"]) & (since is None or batch["time"] >= since))
+    counts = len(known["key"]), len(others["key"])
+    if counts[0] < _FEWEST_LABELLED or counts[1] < _FEWEST_OTHERS:
+        need = f"{_FEWEST_LABELLED} labelled rows that are later than training, and {_FEWEST_OTHERS} without a label"
+        return Estimates(*counts, [], [f"This needs {need}."])
+    if (covered := decisions.coverage(book.rows)).kind == "one-sided":
+        return Estimates(*counts, [], [f"Nothing can be calibrated: {covered.describe(book.rows.classes)}."])
+    found, notes = (
+        list[Estimate](),
+        [f"These may be biased: {covered.describe(book.rows.classes)}."] * (covered.kind != "even"),
+    )
+    labelled, unlabelled = (
+        book.cases(select(one, slice(times * autoeval.ROWS))) for one, times in ((known, 6), (others, 1))
+    )
+    for model in book.models:
+        found += _by_confidence(book, model, known, others)
+        try:
+            scoring = Scoring(book, model)
+        except ShadowserveError as error:
+            notes.append(f"AutoEval could not load {model.name}: {error}")
+            continue
+        if scoring.model.is_heavy and not with_heavy:
+            notes.append(f"AutoEval scores many rows with {model.name}, so only `shadowserve estimate` runs it.")
+        elif (guess := autoeval.auto_eval(scoring, labelled, unlabelled)) is None:
+            notes.append(f"AutoEval has nothing to measure for {model.name}: {fields.NO_POINTS}.")
+        else:
+            wrong, weights = book.errors(known, model), weights_of(known, [model.name])
+            true = (
+                1 - np.average(wrong[present(wrong)], weights=None if weights is None else weights[present(wrong)])
+                if present(wrong).any()
+                else np.nan
+            )
+            found.append(
+                Estimate(model.name, "AutoEval", "accuracy", guess.accuracy, guess.held_out_error, float(true))
+            )
+            notes += [
+                f"For {model.name}, the rows have moved farther than any that AutoEval was fitted on."
+            ] * guess.is_beyond
+    return Estimates(*counts, found, notes)

@@ -1,0 +1,43 @@
+"""A sheet for people to label. It shows no model's answer, which would sway them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+
+from shadowserve.files.labels import OWN_COLUMNS
+from shadowserve.files.writing import write_table
+from shadowserve.insight.cases import Cases
+from shadowserve.models.inputs import Input
+from shadowserve.names import plain
+from shadowserve.store.export import Fields
+
+
+def _save_pictures(cases: Cases, field: str, folder: Path, prefix: int) -> None:
+    """The sheet then names each picture's file."""
+    from shadowserve.models.onnx.feeds import UnfitError
+    from shadowserve.models.onnx.images import decoded
+
+    folder.mkdir(mode=0o700, exist_ok=True)
+    for number, row in enumerate(cases.fields, start=1):
+        with suppress(UnfitError):
+            content = decoded(str(row.get(field)))
+            path = folder / f"{number}-{prefix}.{'png' if content[1:4] == b'PNG' else 'jpg'}"
+            path.write_bytes(content)
+            row[field] = f"{folder.name}/{path.name}"
+
+
+def write_sheet(cases: Cases, inputs: Sequence[Input], path: Path) -> None:
+    for index, spec in enumerate(one for one in inputs if one.type == "image"):
+        _save_pictures(cases, spec.name, path.with_name(f"{path.stem}-pictures"), index + 1)
+    documents, fields = [msgspec.json.encode(row).decode() for row in cases.fields], Fields()
+    fields.learn(documents)
+    columns = {"id": pa.array(cases.ids, pa.string()), "label": pa.nulls(len(cases), pa.string())}
+    for name, column in zip(fields.types(), fields.columns(documents), strict=True):
+        is_taken = plain(name) in ("", *map(plain, OWN_COLUMNS)) or name.startswith("feature:")
+        columns[f"feature:{name}" if is_taken else name] = column
+    if "probability" in cases.columns:
+        columns["selection_probability"] = pa.array(cases.columns["probability"])
+    write_table(path, (batch := pa.record_batch(columns)).schema, [batch])

@@ -1,0 +1,52 @@
+"""Reads the YAML files that users write, and has the types of value that they share."""
+
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from shadowserve.errors import ProjectError
+from shadowserve.names import as_text
+
+Settings = TypeVar("Settings", bound=BaseModel)
+
+
+def _scalar_text(value: object) -> object:
+    return as_text(value) if isinstance(value, int | float) else value
+
+
+Text = Annotated[str, BeforeValidator(_scalar_text), Field(min_length=1)]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Share = Annotated[Number, Field(ge=0, lt=1)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(path.read_bytes())
+    except OSError as error:
+        raise ProjectError(f"{path} cannot be read: {error.strerror}.") from None
+    except (YAMLError, ValueError, RecursionError) as error:
+        raise ProjectError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def read_settings(path: Path, kind: type[Settings]) -> Settings:
+    return check_settings(read_yaml(path), path, kind)
+
+
+def check_settings(document: Any, path: Path, kind: type[Settings]) -> Settings:
+    try:
+        return kind.model_validate(document or {})
+    except pydantic.ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            words = {"extra_forbidden": "not a known setting", "model_type": "expected keys and values"}
+            text = words.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+            problems.append(": ".join(filter(None, [".".join(map(str, problem["loc"])), text])))
+        raise ProjectError(f"{path.parent.name}/{path.name}: {'; '.join(problems)}.") from None
