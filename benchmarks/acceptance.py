@@ -9,7 +9,7 @@ from xgboost import XGBClassifier
 
 from shadowserve import times
 from tests import lending
-from tests.eval import simulations
+from tests.eval import kinds, simulations
 from tests.store.logs import Log
 from tests.support import run, run_json, write_service
 
@@ -23,6 +23,14 @@ def comparisons(runs=2000):
             line(f"{design}, {models}", *(f"{one:.1%}" for one in simulations.coverage(runs, design, noise).values()))
     print(f"Any false alarm among 40 equal segments: {simulations.false_segment_alarms(runs // 2):.1%}")
     print(f"Approved-only bounds hold the truth: {simulations.approved_only_bounds_hold(runs):.1%}")
+
+
+def other_tasks(runs=1000):
+    heading("Coverage", "Share of runs")
+    for metric in ("bleu", "map"):
+        line(f"A difference in {metric}, on 300 units", f"{kinds.coverage(metric, runs):.1%}")
+    for lenience in (0.3, 0.01):
+        line(f"A judge that passes {lenience:.0%} of bad outputs", f"{kinds.judged_coverage(runs, lenience):.1%}")
 
 
 def daily_looks():
@@ -77,4 +85,4 @@ def late_labels(count=200_000):
 
 
 if __name__ == "__main__":
-    choose([comparisons, daily_looks, thresholds, late_labels])
+    choose([comparisons, other_tasks, daily_looks, thresholds, late_labels])

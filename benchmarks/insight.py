@@ -1,4 +1,4 @@
-"""Sampling, estimates, slices and diversity: their guarantees and their cost. `sampling` needs SHADOWSERVE_REFERENCE."""
+"""The guarantees and cost of sampling, estimates, slices and diversity. `sampling` needs SHADOWSERVE_REFERENCE."""
 
 import os
 from pathlib import Path

@@ -23,11 +23,12 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from tests import networks
+from tests.peers import peer
 from tests.support import ROOT, Gateway, free_port, has_gpu, write_service
 
 from .measuring import choose, heading, line, scratch
 from .peers.bento_batching import Network
-from .serving import AUTHORIZED, KEYS, peer, rate
+from .serving import AUTHORIZED, KEYS, rate
 
 CALLERS = 32
 COUNTS = {"distilbert": 768, "resnet": 192}

@@ -6,14 +6,13 @@ import statistics
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-import httpx
-import psutil
 import xgboost
 
-from tests.support import ROOT, Gateway, eventually, free_port, run_json, write_service
+from tests.peers import mlserver, peer
+from tests.support import Gateway, eventually, free_port, run_json, write_service
 
 from . import workloads
 from .measuring import choose, heading, line, scratch
@@ -21,7 +20,6 @@ from .measuring import choose, heading, line, scratch
 KEYS = {"SHADOWSERVE_PREDICT_KEYS": "benchmark", "SHADOWSERVE_READ_KEYS": "benchmark"}
 AUTHORIZED = {"Authorization": "Bearer benchmark"}
 NATIVE, INFERENCE = "/v1/endpoints/loans/predict", "/v2/models/loans/infer"
-MLSERVER = ["uvx", "--python=3.11", "--with=mlserver-xgboost==1.7.1", "--with=uvloop==0.21.0", "mlserver==1.7.1"]
 
 
 def service(*challengers):
@@ -76,47 +74,23 @@ def measure(single, batch, settle=lambda: None):
 
 
 @contextmanager
-def peer(command, url, folder, **settings):
-    def is_up():
-        assert process.poll() is None, (folder / "peer.log").read_text()
-        with suppress(httpx.TransportError):
-            return httpx.get(url, trust_env=False).is_success
-
-    with (folder / "peer.log").open("w") as log:
-        environment = psutil.Process().environ() | {"DO_NOT_TRACK": "1", "BENTOML_DO_NOT_TRACK": "true"} | settings
-        process = psutil.Popen(command, cwd=ROOT, stdout=log, stderr=log, env=environment, start_new_session=True)
-    try:
-        eventually(is_up, 600)
-        yield
-    finally:
-        for one in [process, *process.children(recursive=True)]:  # MLServer can hang on SIGTERM
-            with suppress(psutil.Error):
-                one.kill()
-        process.wait()
-
-
-def bentoml(folder):
+def ordinary_service(folder):
     url = f"http://127.0.0.1:{(port := free_port())}"
     command = [sys.executable, "-m", "bentoml", "serve", "benchmarks.peers.bento_service:Ordinary", "--host=127.0.0.1"]
     settings = {"MODEL_FILE": str(folder / "models/first/1/model.json"), "BENTOML_HOME": str(folder / "home")}
     with peer([*command, f"--port={port}"], f"{url}/readyz", folder, **settings):
+        yield url
+
+
+def bentoml(folder):
+    with ordinary_service(folder) as url:
         return measure((f"{url}/predict", folder / "row"), (f"{url}/batch", folder / "bare rows"))
 
 
-def mlserver(folder):
-    """In one process, without its debug log or gzip: its quickest settings for one worker."""
-    url, home = f"http://127.0.0.1:{(port := free_port())}", folder / "mlserver"
-    home.mkdir()
+def ml_server(folder):
     model = xgboost.Booster(model_file=folder / "models/first/1/model.json")
     model.feature_names = None  # its runtime takes only a tensor
-    model.save_model(home / "model.json")
-    ports = {"http_port": port, "grpc_port": free_port(), "metrics_port": free_port()}
-    settings = {"host": "127.0.0.1", "parallel_workers": 0, "debug": False, "gzip_enabled": False, **ports}
-    folders = {"metrics_dir": str(home / "metrics"), "environments_dir": str(home / "environments")}
-    (home / "settings.json").write_text(json.dumps(settings | folders))
-    model_settings = {"name": "loans", "implementation": "mlserver_xgboost.XGBoostModel"}
-    (home / "model-settings.json").write_text(json.dumps(model_settings | {"parameters": {"uri": "model.json"}}))
-    with peer([*MLSERVER, "start", str(home)], f"{url}/v2/models/loans/ready", folder, OMP_NUM_THREADS="1"):
+    with mlserver(folder / "mlserver", model) as url:
         return measure((url + INFERENCE, folder / "tensor row"), (url + INFERENCE, folder / "tensor rows"))
 
 
@@ -160,7 +134,7 @@ def peers():
             found[name] = figures
             line(name, *(f"{figure:,.0f}" for figure in figures))
 
-        for name, server in (("BentoML", bentoml), ("MLServer", mlserver), ("Empty ASGI handler", empty_handler)):
+        for name, server in (("BentoML", bentoml), ("MLServer", ml_server), ("Empty ASGI handler", empty_handler)):
             show(name, server(folder))
         for name, route, kind in (("Shadowserve", NATIVE, ""), ("Shadowserve, /v2", INFERENCE, "tensor ")):
             with shadowserve(folder, "second:1", "third:1") as gateway:
@@ -190,5 +164,29 @@ def challengers():
         line(name, f"{middle:,.0f}", f"{1 - middle / statistics.median(rates['None']):.0%}")
 
 
+def ranking():
+    """One subject with 10 features and 2,000 candidates with 20, on the standard model."""
+    rows, documents = [list(row.items()) for row in workloads.requests(20_000)], []
+    for start in range(0, len(rows), 2000):
+        candidates = [{"id": f"c{at}", "features": dict(rows[at][10:])} for at in range(start, start + 2000)]
+        documents.append({"features": dict(rows[start][:10]), "candidates": candidates})
+    with scratch() as folder:
+        workloads.pack_standard(folder)
+        (folder / "bodies").write_text("\n".join(map(json.dumps, documents)))
+        write_service(folder, "loans", 'task: ranking\nchampion: {model: "first:1"}')
+        with ordinary_service(folder) as url, Gateway(folder, env=KEYS) as gateway:
+            urls = {"BentoML and XGBoost": f"{url}/rank", "Shadowserve": gateway.url + NATIVE}
+            answers = [gateway.client.post(one, json=documents[0], headers=AUTHORIZED).json() for one in urls.values()]
+            assert [one["id"] for one in answers[0]["results"]] == [one["id"] for one in answers[1]["results"]]
+            spans = {name: [] for name in urls}
+            for _ in range(3):
+                for name, one in urls.items():
+                    caught_up(gateway, 0)
+                    spans[name].append(wrk(one, folder / "bodies", 1, 3)["median"] / 1000)
+    heading("Ranking 2,000 candidates", "Median ms")
+    for name, found in spans.items():
+        line(name, f"{statistics.median(found):.1f}")
+
+
 if __name__ == "__main__":
-    choose([peers, challengers])
+    choose([peers, challengers, ranking])

@@ -22,5 +22,10 @@ class Ordinary:
         return {"score": self.score([features])[0]}
 
     @bentoml.api
+    async def rank(self, features: dict[str, float], candidates: list[dict]) -> dict:
+        scores = self.score([features | one["features"] for one in candidates])
+        return {"results": [{"id": candidates[at]["id"], "score": scores[at]} for at in np.argsort(scores)[::-1][:10]]}
+
+    @bentoml.api
     async def batch(self, rows: list[dict[str, float]]) -> dict:
         return {"scores": self.score(rows)}

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from shadowserve.models.bundle import load
     from shadowserve.models.model import Model
     from shadowserve.models.packing import pack
+    from shadowserve.models.preprocessing.features import make_features
     from shadowserve.models.result import Result
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "backfill",
     "evaluate",
     "load",
+    "make_features",
     "pack",
     "threshold",
 ]
@@ -43,6 +45,7 @@ os.environ["BENTOML_DO_NOT_TRACK"] = "true"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 _HOMES = {"load": "models.bundle", "Model": "models.model", "pack": "models.packing", "Result": "models.result"}
+_HOMES["make_features"] = "models.preprocessing.features"
 _HOMES |= dict.fromkeys(("backfill", "evaluate", "threshold"), "api")
 
 

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from shadowserve.config import Evaluation
-from shadowserve.errors import DataError
+from shadowserve.errors import DataError, listing
 from shadowserve.eval.evaluation import write_sweeps
 from shadowserve.eval.job import Evaluated, evaluate_rows
+from shadowserve.eval.options import TableOptions
 from shadowserve.eval.results import ThresholdResult
 from shadowserve.eval.rows import Rows
-from shadowserve.eval.tables import TableOptions, table_rows
+from shadowserve.eval.tables import table_rows
+from shadowserve.eval.tasks import TASKS, UNIT_TASKS
 from shadowserve.eval.thresholds import Objective, choose_threshold, objective_from
 from shadowserve.extras import extra
 from shadowserve.project import Project
@@ -26,6 +28,13 @@ if TYPE_CHECKING:
     from shadowserve.spark.cluster import SparkCluster
 
 Location = str | os.PathLike[str]
+_FOR_TASKS: dict[str, tuple[str, ...]] = {
+    "group": ("ranking", "matching"),
+    "top": ("ranking",),
+    "iou": ("detection",),
+    "metrics": ("text",),
+}
+_FOR_TASKS |= {"bertscore": ("text",), "judge": ("judged",), "good": ("judged",)}
 
 
 def _cluster(spark: Any) -> "AbstractContextManager[SparkCluster | None]":
@@ -60,7 +69,24 @@ class Target:
             raise DataError(f"Name the columns of {self.name} with --label and --score.")
         if self.since is not None:
             raise DataError(f"--since is for an endpoint, and {self.name} is a table.")
-        return TableOptions(**{"label": "label"} | given)  # type: ignore[arg-type]
+        options = TableOptions(**given)
+        if options.task not in (*TASKS, *UNIT_TASKS):
+            raise DataError(f'There is no task "{options.task}". The tasks are: {listing([*TASKS, *UNIT_TASKS])}.')
+        for name, tasks in _FOR_TASKS.items():
+            if name in given and options.task not in tasks:
+                raise DataError(f"--{name.removesuffix('s')} is for --task {' or '.join(tasks)}.")
+        if self.spark is not None and options.task in UNIT_TASKS:
+            raise DataError(f"--task {options.task} runs on one machine, and not on Spark.")
+        return options
+
+    def _table_rows(
+        self, table: TableOptions, by: Sequence[str], amounts: Sequence[str], cluster: "SparkCluster | None"
+    ) -> AbstractContextManager[Rows]:
+        if table.task in TASKS:
+            return table_rows(Path(self.name), table, by, amounts, cluster)
+        from shadowserve.eval.unit_rows import unit_rows
+
+        return unit_rows(Path(self.name), table, by)
 
     def evaluate(
         self, by: Sequence[str], gate: Location | None, sweep: Path | None, html: Path | None, examples: bool = False
@@ -82,7 +108,7 @@ class Target:
                 settings = settings or Evaluation()
                 if settings.guarding_checks():
                     raise DataError("A guardrail on a behavioural check needs an endpoint, which has the models.")
-                with table_rows(Path(self.name), table, settings.all_segments(by), cluster=cluster) as rows:
+                with self._table_rows(table, settings.all_segments(by), (), cluster) as rows:
                     evaluated = evaluate_rows(rows, settings, sweep, bool(html))
         if html is not None:
             from shadowserve.report.html import write_report
@@ -99,6 +125,7 @@ class Target:
         table = self.table()
         if table is not None and model is not None and model not in table.scores:
             raise DataError(f'--model is "{model}", which is not one of the columns given with --score.')
+        source: AbstractContextManager[Rows]
         with _cluster(self.spark) as cluster:
             if table is None:
                 from shadowserve.workflows import endpoint_rows
@@ -106,7 +133,7 @@ class Target:
                 project, since = Project(Path(self.project)), parse_since(self.since)
                 source = endpoint_rows(project, self.name, since, self.wait, amounts, [model] if model else [], cluster)
             else:
-                source = table_rows(Path(self.name), table, (), amounts, cluster)
+                source = self._table_rows(table, (), amounts, cluster)
             with source as rows:
                 yield rows
 

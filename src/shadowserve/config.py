@@ -8,10 +8,11 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from shadowserve.checklist import Behaviour
-from shadowserve.names import NAME, class_key
+from shadowserve.errors import DataError
+from shadowserve.names import NAME, class_key, plain
 from shadowserve.placement import BATCH_ROWS, DEVICE, Placement
 from shadowserve.settings import Number, Share, Strict, Text
-from shadowserve.times import parse_age
+from shadowserve.times import parse_age, parse_time
 
 
 def _model_name(text: str) -> str:
@@ -33,6 +34,13 @@ def _age(value: object) -> int:
     return age
 
 
+def _time(value: object) -> int:
+    try:
+        return parse_time(str(value))
+    except DataError as error:
+        raise ValueError(str(error).rstrip(".")) from None
+
+
 ModelName = Annotated[str, AfterValidator(_model_name)]
 
 
@@ -48,8 +56,41 @@ class Champion(Strict):
         return Placement(self.device, self.batch_rows, self.gpu_megabytes)
 
 
+def _address(text: str) -> str:
+    if not re.fullmatch(r"https?://[^/@?#\s]+(/[^?#\s]*)?/v2/(repository/)?models/[^?#\s]+", text):
+        raise ValueError("a model's URL is written like http://host:8000/v2/models/name, with no password in it")
+    return text.rstrip("/").removesuffix("/infer")
+
+
+class Remote(Strict):
+    """A model on a server of the Open Inference Protocol."""
+
+    url: Annotated[str, AfterValidator(_address)]
+    fields: Annotated[
+        dict[Text, Literal["number", "boolean", "text"]],
+        BeforeValidator(lambda given: dict.fromkeys(given, "number") if isinstance(given, list) else given),
+        Field(min_length=1),
+    ]
+    output: Text
+    positive: Literal[0, 1] = 1  # which of two columns of probabilities
+    tensor: Text | None = None  # all the fields as one input of this name
+    datatype: Literal["FP32", "FP64"] = "FP64"
+    optional: tuple[Text, ...] = ()
+    deadline: Annotated[int, BeforeValidator(_age), Field(gt=0, le=10_000_000)] = 2_000_000  # microseconds
+    rate: Annotated[Number, Field(ge=0.2)] = 10.0  # requests a second
+    key_variable: Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")] | None = None
+    trained_until: Annotated[int, BeforeValidator(_time)] | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _numbers_in_a_tensor(self) -> Self:
+        if self.tensor is not None and "text" in self.fields.values():
+            raise ValueError("one tensor cannot hold text; leave tensor out to send one for each field")
+        return self
+
+
 class Challenger(Champion):
     sample: Annotated[Number, Field(gt=0, le=1)] = 1.0
+    remote: Remote | None = None
 
 
 class Split(Champion):
@@ -72,10 +113,15 @@ class Service(Strict):
     challengers: Annotated[tuple[Challenger, ...], BeforeValidator(lambda given: given or ())] = ()
     split: Annotated[tuple[Split, ...], BeforeValidator(lambda given: given or ())] = ()
     classes: Classes | None = None
+    task: Literal["ranking", "matching"] | None = None  # a request then has candidates
+    top: Annotated[int, Field(ge=1, le=10_000)] = 10
     entity: Text | None = None
     redact: tuple[Text, ...] = ()
     keep_days: Annotated[Number, Field(gt=0, le=36_500)] | None = None
     logging: Literal["required", "best-effort"] = "required"
+
+    def remotes(self) -> dict[str, Remote]:
+        return {one.model: one.remote for one in self.challengers if one.remote is not None}
 
     def placements(self) -> dict[str, Placement]:
         """Those that are not the default. For a model that is listed twice, the split's holds."""
@@ -88,6 +134,12 @@ class Service(Strict):
             models = [self.champion.model, *(other.model for other in others)]
             if repeated := [model for model in models if models.count(model) > 1]:
                 raise ValueError(f"{repeated[0]} is listed twice")
+        if self.task is not None and (self.split or self.classes or self.remotes()):
+            raise ValueError(f"{self.task} takes no split, classes or remote challenger")
+        if self.task is not None and "candidates" in map(plain, self.redact):
+            raise ValueError("the candidates cannot be redacted whole; name their fields")
+        if not self.remotes().keys().isdisjoint(arm.model for arm in self.split):
+            raise ValueError("a remote model can only be a challenger")
         if sum(arm.share for arm in self.split) >= 1:
             raise ValueError("the shares of a split must leave some for the champion")
         if self.split and self.entity is None:

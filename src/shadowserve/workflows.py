@@ -14,6 +14,7 @@ from shadowserve.eval.logs import LogOptions, log_rows
 from shadowserve.eval.rows import Rows
 from shadowserve.eval.shards import Cluster
 from shadowserve.eval.splits import split_result
+from shadowserve.eval.tasks import TASKS
 from shadowserve.project import Project
 from shadowserve.services import fleet
 from shadowserve.services.shadow.catching_up import catch_up
@@ -54,7 +55,7 @@ def log_options(
         thresholds.setdefault(role.model, role.threshold)
     shadows = fleet.shadows(project.data) if shadows is None else shadows
     seconds = {model: notice.seconds for model, notice in shadows.items()}
-    return LogOptions(endpoint_record(project, endpoint), thresholds, settings.labels, since, seconds)
+    return LogOptions(endpoint_record(project, endpoint), thresholds, settings.labels, since, seconds, top=service.top)
 
 
 @contextmanager
@@ -91,6 +92,8 @@ def endpoint_logbook(
     from shadowserve.insight.cases import logbook
 
     project.service(endpoint)
+    if (record := endpoint_record(project, endpoint)).has_candidates:
+        raise ProjectError(f'This is for classifiers and regressions, and "{endpoint}" is {record}.')
     store = catch_up(project, endpoint, score=wait)
     with logbook(
         project, store, log_options(project, endpoint, settings or project.evaluation(endpoint), since), only
@@ -104,7 +107,7 @@ def endpoint_insights(
     from shadowserve.insight.overview import insights
 
     report = evaluated.report
-    if not report.rows.logged:
+    if not report.rows.logged or report.task not in TASKS:
         return None
     settings = settings or project.evaluation(report.name)
     with endpoint_logbook(project, report.name, evaluated.since, None, settings, wait=False) as book:
@@ -115,6 +118,8 @@ def _guarded(project: Project, store: Store, options: LogOptions, settings: Eval
     """With the outcomes of the behavioural checks that the gate asks for."""
     if not settings.guarding_checks():
         return rows
+    if rows.task not in TASKS:
+        raise ProjectError(f"Behavioural checks are for classifiers and regressions, and not for {rows.task}.")
     from shadowserve.insight.cases import logbook
     from shadowserve.insight.checks import run_checks, with_outcomes
 
@@ -163,6 +168,7 @@ def training_set(project: Project, endpoint: str) -> "Training":
     inputs = {
         spec.name.casefold(): spec
         for role in (*service.challengers, *service.split, service.champion)  # the champion's reading wins
+        if role.model not in service.remotes()
         for spec in read_manifest(project.bundle(role.model)).recipe.inputs
     }
     return Training(project.evaluation(endpoint).labels, AsServed(list(inputs.values())))
@@ -180,13 +186,15 @@ def promote(
     """The verdict is that of the model as it would serve: at the given threshold, if there is one."""
     from shadowserve.services import fit, promotion
 
+    if model in project.service(endpoint).remotes():
+        raise ProjectError(f"{model} is served elsewhere, so it cannot answer here. Pack its file to promote it.")
     loaded, champion = fit.load_bundle(project, model), project.service(endpoint).champion
-    takes_threshold = loaded.task == "binary" and fit.score_kind(loaded) != "none"
-    if threshold is not None:
-        fit.check_threshold(loaded, threshold)
     settings = Evaluation() if force else project.evaluation(endpoint)
     options = log_options(project, endpoint, settings, None)
     fit.class_order(loaded, options.endpoint)
+    takes_threshold = fit.takes_threshold(loaded, options.endpoint)
+    if threshold is not None:
+        fit.check_threshold(loaded, options.endpoint, threshold)
     threshold = options.thresholds.get(model) if threshold is None else threshold
     if model != champion.model and (not force or (takes_threshold and threshold is None)):
         store = catch_up(project, endpoint)

@@ -11,7 +11,8 @@ import pyarrow.parquet
 
 from shadowserve.config import Gate
 from shadowserve.eval import evaluation
-from shadowserve.eval.tables import TableOptions, table_rows
+from shadowserve.eval.options import TableOptions
+from shadowserve.eval.tables import table_rows
 from shadowserve.eval.thresholds import choose_threshold
 
 

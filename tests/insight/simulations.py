@@ -16,9 +16,10 @@ from shadowserve.insight.slices import find_slices
 
 
 def _gain(labels, old, new, weights=None):
-    batch = {"label": labels * 1.0, "score:old": old, "score:new": new} | (
-        {} if weights is None else {"weight": weights}
-    )
+    batch = {"label": labels * 1.0, "score:old": old, "score:new": new}
+    if weights is not None:
+        _, strata, sizes = np.unique(weights, return_inverse=True, return_counts=True)
+        batch |= {"weight": weights, "weight_stratum": sizes[strata]}
     (found,) = Engine(TASKS["binary"](("0", "1")), [Judged("old"), Judged("new")], [batch]).measure()
     return found.comparisons["new"].metrics["accuracy"]
 

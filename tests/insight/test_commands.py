@@ -174,8 +174,9 @@ def test_pictures_and_texts_work_through_embeddings_and_typos(tmp_path):
     networks.pack_pictures(tmp_path)
     file = networks.text_files(tmp_path / "text")
     networks.packed(tmp_path, "texts", file, preprocess=file.parent, positive=1)
-    for name in ("pictures", "texts"):
-        write_service(tmp_path, name, f'champion: {{model: "{name}:1"}}')
+    middle = np.median(list(map(networks.text_score, networks.some_texts(200)))) + 1e-4
+    write_service(tmp_path, "texts", f'champion: {{model: "texts:1", threshold: {middle}}}')
+    write_service(tmp_path, "pictures", 'champion: {model: "pictures:1"}')
     write_service(
         tmp_path, "texts", "checks: [{name: a, typo: text}, {name: b, replace: {text: {other: Else}}}]", "eval"
     )

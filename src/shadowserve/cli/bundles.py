@@ -1,4 +1,4 @@
-"""pack, inspect and predict."""
+"""pack, inspect, predict and judge."""
 
 import sys
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from shadowserve.cli.common import JsonOption, ProjectOption, names, open_project, print_json, progress
+from shadowserve.cli.common import JsonOption, ProjectOption, model_path, names, open_project, print_json, progress
 from shadowserve.errors import DataError
 
 if TYPE_CHECKING:
@@ -23,8 +23,7 @@ DeviceOption = Annotated[str, Option(help="Where an ONNX model runs: auto, cpu, 
 def _load(model: str, project: Path | None, inputs: str | None, device: str) -> "Model":
     from shadowserve.models.bundle import load
 
-    is_path = Path(model).exists() or "/" in model or (":" not in model and "." in model)
-    return load(model if is_path else open_project(project).bundle(model), names(inputs), device)
+    return load(model_path(model, project), names(inputs), device)
 
 
 @app.command()
@@ -156,3 +155,25 @@ def predict(
     if output is not None or scored.failed:
         failures = f"; {scored.failed:,} have no result, and the column error says why" if scored.failed else ""
         print(f"Scored {scored.rows:,} rows{failures}.", file=sys.stderr if output is None else sys.stdout)
+
+
+@app.command()
+def judge(
+    model: ModelArgument,
+    rows: Annotated[Path, Argument(help="A table of other models' outputs.")],
+    output: Annotated[Path, Option("--output", "-o", help="A .csv or .parquet file.")],
+    column: Annotated[str | None, Option(help="The outputs, if the judge's input has another name.")] = None,
+    device: DeviceOption = "auto",
+    project: ProjectOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Let a model label a table. Its labels are marked as model-labelled."""
+    from shadowserve.models.judging import label_file
+
+    loaded = _load(model, project, None, device)
+    with progress("Judging"):
+        count, failed = label_file(loaded, rows, column, output)
+    if as_json:
+        print_json({"model": loaded.name, "rows": count, "failed": failed, "output": str(output)})
+    else:
+        print(f"{loaded.name} labelled {count - failed:,} of {count:,} rows, in {output}.")

@@ -37,6 +37,12 @@ def open_project(folder: Path | None) -> Project:
     return Project(project_folder(folder))
 
 
+def model_path(model: str, project: Path | None) -> Path:
+    """From name:version, or a path."""
+    is_path = Path(model).exists() or "/" in model or (":" not in model and "." in model)
+    return Path(model) if is_path else open_project(project).bundle(model)
+
+
 def spark(engine: str, master: str | None) -> str | None:
     if engine != "spark" and master is not None:
         raise DataError("--master is for --engine spark.")

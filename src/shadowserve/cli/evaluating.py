@@ -20,7 +20,7 @@ from shadowserve.cli.common import (
 app = typer.Typer()
 
 TargetArgument = Annotated[str, Argument(help="An endpoint, or a table: CSV, TSV, Parquet, JSON Lines or xlsx.")]
-Label = Annotated[str | None, Option(metavar="COLUMN", help="Table: the labels.")]
+Label = Annotated[list[str] | None, Option(metavar="COLUMN", help="Table: the labels, or a text's references.")]
 Scores = Annotated[
     list[str] | None, Option("--score", metavar="COLUMN", help="Table: a model's scores; the first is the champion.")
 ]
@@ -56,8 +56,16 @@ def evaluate(
     positive: Positive = None,
     thresholds: Thresholds = None,
     task: Annotated[
-        Literal["binary", "multiclass", "regression"] | None, Option(help="Table: by default, binary.")
+        Literal["binary", "multiclass", "regression", "ranking", "matching", "detection", "text", "judged"] | None,
+        Option(help="Table: by default, binary."),
     ] = None,
+    group: Annotated[str | None, Option(metavar="COLUMN", help="Ranking, matching: whose candidate a row is.")] = None,
+    top: Annotated[int | None, Option(min=1, help="Ranking: k; by default, 10.")] = None,
+    iou: Annotated[float | None, Option(help="Detection: the overlap that makes a match; by default, 0.5.")] = None,
+    metric: Annotated[list[str] | None, Option(help="Text: only these, with the first as the gate's.")] = None,
+    bertscore: Annotated[str | None, Option(metavar="MODEL[@LAYER]", help="Text: the encoder for BERTScore.")] = None,
+    judge: Annotated[str | None, Option(metavar="MODEL", help="Judged: the bundle that labels the outputs.")] = None,
+    good: Annotated[str | None, Option(metavar="CLASS", help="Judged: the class that an output should get.")] = None,
     labels: LabelFile = None,
     id_column: Id = None,
     entity: Entity = None,
@@ -80,6 +88,8 @@ def evaluate(
         "task": task,
     }
     given |= {"labels": labels, "id": id_column, "entity": entity, "weight": weight, "time": time, "dates": dates}
+    given |= {"group": group, "top": top, "iou": iou, "metrics": metric, "bertscore": bertscore, "good": good}
+    given["judge"] = None if judge is None else common.model_path(judge, project)
     source = Target(target, common.project_folder(project), since, not no_wait, common.spark(engine, master), given)
     with common.progress("Evaluating"):
         report = source.evaluate(by or (), gate, sweep, html, examples).report

@@ -40,7 +40,8 @@ def labels(
     as_json: JsonOption = False,
 ) -> None:
     """Import outcomes. The latest import wins, and a label may arrive before its row."""
-    from shadowserve.files.labels import read_labels
+    from shadowserve.files.labels import marked_source, read_labels
+    from shadowserve.files.table import TableFile
     from shadowserve.report import operations
     from shadowserve.store.labels import import_labels, list_imports, undo_import
     from shadowserve.store.tables import Store
@@ -64,14 +65,15 @@ def labels(
             operations.show_imports(imports)
     else:
         with common.progress("Importing labels"):
+            origin = ", ".join(marked_source(TableFile(file, [id_column])) or file.name for file in files)
             given = read_labels(
-                files, id_column, label_columns or ["label"], voter, not record.classes and not mapping, dates
+                files, id_column, label_columns or ["label"], voter, record.task == "regression" and not mapping, dates
             )
             imported = import_labels(
                 store,
                 record,
                 given,
-                source or ", ".join(file.name for file in files),
+                source or origin,
                 _translations(mapping or []),
                 dry_run,
             )

@@ -2,7 +2,8 @@
 
 A row's influence on a figure is weighted and summed by entity, and the variance is G/(G-1) times the sum
 of the G squared totals. For a comparison, the influence is the challenger's minus the champion's. That one
-rule covers pairing, sampling weights and repeated entities.
+rule covers pairing, sampling weights and repeated entities. Where a fixed number n of rows was labelled with
+the weight w, their total S varies less than that says, and S²(1 - 1/w)/n is taken off.
 """
 
 import math
@@ -21,6 +22,7 @@ from shadowserve.eval.rows import (
     Batch,
     Grouping,
     Judged,
+    Numbers,
     dot,
     present,
     run_starts,
@@ -33,7 +35,8 @@ _PIECE_ROWS = 32_768
 _FEW_ENTITIES, _ROUNDING = 30, 1e-24
 
 
-_Squares = dict[tuple[str, str, bool], float]
+# By model, metric and "is a difference": under 0 the sum of squares, and under each stratum's weight its share of S.
+_Squares = dict[tuple[str, str, bool, float], float]
 _Sums = dict[tuple[int, frozenset[str]], tuple[int, _Squares]]  # by group and view, with its entities
 _Groups = dict[int, dict[frozenset[str], "_View"]]
 
@@ -49,8 +52,8 @@ class _View:
     entities: int = 0
     is_plain: bool = True  # no weights and no entities
     class_counts: Counter[int] = field(default_factory=Counter)
-    # By model, metric, and "is a difference".
     squares: _Squares = field(default_factory=lambda: defaultdict(float))
+    strata: set[float] = field(default_factory=set)
     only_right: Counter[tuple[str, bool]] = field(default_factory=Counter)  # by challenger, and "it was the one"
 
     def own(self, batch: Batch) -> Batch:
@@ -65,8 +68,11 @@ class _View:
         self.class_counts += other.class_counts
         self.only_right += other.only_right
 
-    def standard_error(self, model: Judged, metric: str, is_difference: bool) -> float | None:
-        squares = self.squares[model.name, metric, is_difference]
+    def standard_error(self, model: Judged, metric: str, against: Judged | None = None) -> float | None:
+        concerned = [self.summaries[one] for one in (model, against) if one is not None]
+        key = model.name, metric, against is not None
+        squares = max(self.squares[*key, 0] - sum(self.squares[*key, weight] ** 2 for weight in self.strata), 0)
+        squares += sum(one.doubt.get(metric, 0) for one in concerned)
         # Where each class is one entity, the influences on a figure per class cancel, and show nothing.
         if self.entities < 2 or (self.entities < min(self.rows, _FEW_ENTITIES) and squares < _ROUNDING):
             return None
@@ -131,6 +137,7 @@ class Engine:
         for (code, required), (entities, squares) in sums.items():
             groups[code][required].entities = entities
             groups[code][required].squares.update(squares)
+            groups[code][required].strata = {weight for *_, weight in squares if weight}
 
         found = []
         for code, views in sorted(groups.items(), key=lambda item: () if grouping is None else grouping.order(item[0])):
@@ -194,23 +201,28 @@ class Engine:
         if not len(labels):
             return 0
         starts = run_starts(batch["entity"]) if self._has_entities else None
-        champions = {}
+        champions, strata = {}, dict(_strata(batch))
+
+        def add(key: tuple[str, str, bool], weighted: Numbers) -> None:
+            totals = weighted if starts is None else np.add.reduceat(weighted, starts)
+            squares[*key, 0] += dot(totals, totals)
+            for weight, factors in strata.items():
+                squares[*key, weight] += dot(weighted, factors)
+
         for model in (model for model in self._models if model in view.summaries):
             for metric, influence in view.summaries[model].influence(labels, batch[model.column]):
-                totals = influence if weights is None else influence * weights
-                totals = totals if starts is None else np.add.reduceat(totals, starts)
-                squares[model.name, metric, False] += dot(totals, totals)
+                add((model.name, metric, False), weighted := influence if weights is None else influence * weights)
                 if model is self._models[0]:
-                    champions[metric] = totals
+                    champions[metric] = weighted
                 elif metric in champions:
-                    totals -= champions[metric]
-                    squares[model.name, metric, True] += dot(totals, totals)
+                    weighted -= champions[metric]
+                    add((model.name, metric, True), weighted)
         return len(labels if starts is None else starts)
 
     def _model_result(self, view: _View, model: Judged, curves: bool) -> ModelResult:
         summary, figures = view.summaries[model], {}
         for name, metric in self._task.metrics.items():
-            value, error = (summary.values.get(name, "there are no rows"), view.standard_error(model, name, False))
+            value, error = (summary.values.get(name, "there are no rows"), view.standard_error(model, name))
             if isinstance(value, str):
                 figures[name] = undefined(value)
             elif name in summary.trials:
@@ -230,10 +242,10 @@ class Engine:
         gains, losses = view.only_right[model.name, True], view.only_right[model.name, False]
         for name in self._task.metrics:
             new, old = ours.get(name, "there are no rows"), theirs.get(name, "there are no rows")
-            error = view.standard_error(model, name, True)
+            error = view.standard_error(model, name, self._models[0])
             if isinstance(new, str) or isinstance(old, str):
                 figures[name] = undefined(new if isinstance(new, str) else str(old), is_difference=True)
-            elif name == "accuracy" and view.is_plain:
+            elif name == "accuracy" and view.is_plain and view.class_counts:
                 figures[name] = Figure(
                     new - old, *intervals.tango(gains, losses, view.rows), error, intervals.mcnemar(gains, losses).p_mid
                 )
@@ -244,6 +256,14 @@ class Engine:
         return Comparison(
             view.rows, figures, [view.class_counts[index] for index in range(max(view.class_counts) + 1)], losses, gains
         )
+
+
+def _strata(batch: Batch) -> Iterator[tuple[float, Numbers]]:
+    """For each, its weight, and for its own rows the root of (1 - 1/w)/n."""
+    if "weight_stratum" in batch:
+        weights, sizes = batch["weight"], batch["weight_stratum"]
+        for weight in np.unique(weights[sizes > 0]).tolist():
+            yield weight, np.where(weights == weight, np.sqrt((1 - 1 / weight) / np.maximum(sizes, 1)), 0)
 
 
 def _merged(ours: tuple[_Groups, Counter[int]], theirs: tuple[_Groups, Counter[int]]) -> tuple[_Groups, Counter[int]]:

@@ -19,7 +19,7 @@ from shadowserve.eval.folds import summed, tallied
 from shadowserve.eval.results import Findings, Report, undefined
 from shadowserve.eval.rows import Batch, Filtered, Judged, Rows, present, weights_of
 from shadowserve.eval.tallies import ScoreTally, Tallier
-from shadowserve.eval.tasks import TASKS
+from shadowserve.eval.tasks import task_of
 from shadowserve.eval.tasks.base import Task
 from shadowserve.eval.verdicts import Evidence, Judge, mark_worse_segments
 
@@ -126,7 +126,7 @@ def _warnings(rows: Rows, overall: Findings, covered: decisions.Coverage) -> Ite
 
 
 def evaluate(rows: Rows, gate: Gate) -> Report:
-    rows, task = with_thresholds(rows), TASKS[rows.task](rows.classes)
+    rows, task = with_thresholds(rows), task_of(rows)
     metric, covered = gate_metric(rows, task, gate), decisions.coverage(rows)
     overall, segments = _measure(rows, task)
     if covered.kind == "one-sided":
@@ -166,6 +166,7 @@ def evaluate(rows: Rows, gate: Gate) -> Report:
         segments,
         warnings,
         rows.label_sources,
+        {name: one.better for name, one in task.metrics.items()},
     )
 
 
@@ -187,7 +188,7 @@ def write_sweeps(rows: Rows, models: Sequence[Judged], path: Path) -> int:
     from shadowserve.files.writing import write_table
 
     if rows.task != "binary":
-        raise DataError(f"A threshold sweep is for binary models, and these are {rows.task}.")
+        raise DataError("--sweep is for binary models. For matching and detection, the sweep is in the report.")
 
     def part(tally: ScoreTally, model: Judged, at: slice) -> pa.RecordBatch:
         columns = {

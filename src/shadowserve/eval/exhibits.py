@@ -25,7 +25,7 @@ from shadowserve.eval.rows import (
     weights_of,
 )
 from shadowserve.eval.tallies import Pile, Tallier
-from shadowserve.eval.tasks import TASKS
+from shadowserve.eval.tasks import task_of
 from shadowserve.eval.thresholds import Basis, Objective, choose_threshold
 
 _TARGETS = {"precision": (0.95, 0.9, 0.8, 0.7, 0.5), "recall": (0.95, 0.9, 0.8, 0.5), "fpr": (0.01, 0.05, 0.1)}
@@ -202,7 +202,7 @@ def _timeline(rows: Rows, has_metrics: bool) -> Timeline | None:
     def coded(batch: Batch) -> Batch:
         return {"period": np.searchsorted(numbers, _period_numbers(batch["time"], unit))}
 
-    engine = Engine(TASKS[rows.task](rows.classes), rows.models, Extended(rows.batches, coded), rows.exact_scores)
+    engine = Engine(task_of(rows), rows.models, Extended(rows.batches, coded), rows.exact_scores)
     findings = engine.measure(Grouping("time", "period", names)) if has_metrics else []
     sizes = np.bincount(codes, list(hours.values())).astype(int)
     return Timeline(period, dict(zip(names, sizes.tolist(), strict=True)), findings)
@@ -211,7 +211,7 @@ def _timeline(rows: Rows, has_metrics: bool) -> Timeline | None:
 def exhibits(rows: Rows, report: Report, settings: ReportSettings) -> Exhibits:
     """`rows` have the thresholds that the report was made with."""
     sliders, histograms = {}, {}
-    for model in rows.models:
+    for model in rows.models if rows.units is None else ():
         if len(sample := _sample(rows, model)) and not (rows.task == "binary" and model.kind == "none"):
             histograms[model.name] = _histogram(rows, model, sample)
             if rows.task == "binary":

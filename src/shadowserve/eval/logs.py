@@ -13,6 +13,7 @@ from shadowserve.errors import DataError, ProjectError, listing
 from shadowserve.eval import feed, segments
 from shadowserve.eval.designs import design
 from shadowserve.eval.folds import plus
+from shadowserve.eval.logged_groups import ROW, with_groups
 from shadowserve.eval.rows import EXACT_ON_A_CLUSTER, EXACT_SCORES, Judged, Rows, Spool
 from shadowserve.eval.shards import Cluster, Shards, Whole
 from shadowserve.jsontext import decode_features
@@ -34,6 +35,7 @@ class LogOptions:
     labels: LabelRules
     since: int | None = None
     seconds: Mapping[str, float | None] | None = None  # each model's time for one row
+    top: int = 10
     with_keys: bool = False  # adds the columns `key`, a hash of the id, and a multiclass model's `confidence:<model>`
 
 
@@ -91,6 +93,8 @@ class _Fields:
 
 
 def _class_position(column: str, endpoint: EndpointRecord) -> str:
+    if endpoint.has_candidates:
+        return "0::DOUBLE"  # it is read later, with the candidates
     if not endpoint.classes:
         return f"CAST({column} AS DOUBLE)"
     return f"CAST(list_position([{', '.join(map(quoted, endpoint.classes))}], {column}) - 1 AS DOUBLE)"
@@ -121,7 +125,7 @@ def _models(shards: Shards, store: Store, options: LogOptions, only: Sequence[st
         model = Judged(name, threshold=threshold, threshold_source=None if threshold is None else "the endpoint's file")
         if record is not None:
             model = replace(model, kind=record.score, trained_until=record.trained_until, hash=record.hash)
-        if options.endpoint.task != "binary" or model.kind == "none":
+        if options.endpoint.task not in ("binary", "matching") or model.kind == "none":
             model = replace(model, threshold=None, threshold_source=None)
         elif name == champion and threshold is None:
             model = replace(model, threshold=0.5, threshold_source="the default")
@@ -154,10 +158,15 @@ def _add_model(
             f"CASE WHEN answers.model = {name} THEN answers.score {f'ELSE {alias}.score' if shares else ''} END"
         )
     if shares:
-        query.joins += f""" LEFT JOIN (SELECT source, sequence, prediction, score, probability
+        query.joins += f""" LEFT JOIN (SELECT source, sequence, prediction, score, probability, error
                                        FROM scores WHERE model = {name}) {alias}
                             ON answers.sequence = {alias}.sequence AND answers.source = {alias}.source"""
         value = f"coalesce({value}, {alias}.{column})"
+    if endpoint.has_candidates:  # a request without candidates has no score, and is answered all the same
+        is_done = f"answers.model = {name}" + f" OR ({alias}.sequence IS NOT NULL AND {alias}.error IS NULL)" * bool(
+            shares
+        )
+        value = f"coalesce({value}, CASE WHEN {is_done} THEN {-model.sign * 1e300} END)"
     query.columns[model.column] = _class_position(value, endpoint) if is_label else f"{model.sign} * {value}"
     if len(shares) > 1:
         # A release whose sample was later completed by a backfill counts as mirrored whole.
@@ -200,7 +209,10 @@ def open_views(shards: Shards, options: LogOptions) -> feed.Query:
     found = shards.gather(
         "SELECT EXISTS (FROM imports WHERE probability <> 1), EXISTS (FROM predictions WHERE entity IS NOT NULL)"
     )
-    if drawn.is_weighted or any(is_weighted for is_weighted, _ in found):
+    if drawn.strata:
+        cases = " ".join(f"WHEN {weight!r}::DOUBLE THEN {size}" for weight, size in drawn.strata.items())
+        query.columns["weight_stratum"] = f"CASE outcome.weight {cases} ELSE 0 END"
+    if drawn.strata is not None or any(is_weighted for is_weighted, _ in found):
         query.columns["weight"] = "coalesce(outcome.weight, 1)"
     if any(has_entities for _, has_entities in found):
         query.entity = "answers.entity"
@@ -261,6 +273,9 @@ def log_rows(
 ) -> Iterator[Rows]:
     """`only` names the models to take beside the champion, and `extra` has SQL for further columns."""
     endpoint = options.endpoint
+    if endpoint.has_candidates and cluster is not None:
+        raise ProjectError(f"{endpoint.task.capitalize()} is evaluated on one machine, and not on Spark.")
+    extra = {**(extra or {}), "row": ROW} if endpoint.has_candidates else extra
     releases = [release for release in store.catalog.releases().values() if release.endpoint == endpoint.name]
     wanted = [*(part for name in by for part in segment_parts(name)), *((name, None) for name in amounts)]
     with_features = not all(has_column(releases, *part) for part in wanted)
@@ -300,7 +315,7 @@ def log_rows(
             warnings.append(
                 f"{differing:,} ids were sent again with different features. Only the first answer to each counts."
             )
-        yield Rows(
+        rows = Rows(
             endpoint.name,
             endpoint.task,
             endpoint.classes,
@@ -313,3 +328,4 @@ def log_rows(
             is_growing=True,
             exact_scores=EXACT_SCORES if cluster is None else EXACT_ON_A_CLUSTER,
         )
+        yield with_groups(store, rows, options.top) if endpoint.has_candidates else rows

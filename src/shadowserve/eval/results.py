@@ -153,6 +153,7 @@ class Report(msgspec.Struct):
     segments: list[Findings]
     warnings: list[str]
     label_sources: dict[str, int] = {}
+    better: dict[str, int] = {}  # by metric: 1 if higher is, -1 if lower is, 0 if neither
     split: SplitResult | None = None
     replicas: list[dict[str, Any]] = []  # of a shared store, with how far each is sealed
 

@@ -6,12 +6,15 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shadowserve.eval.results import Check, Counts
+
+if TYPE_CHECKING:
+    from shadowserve.eval.tasks.base import Task
 
 Numbers: TypeAlias = NDArray[np.float64]
 Batch: TypeAlias = Mapping[str, NDArray[Any]]
@@ -20,6 +23,7 @@ Batch: TypeAlias = Mapping[str, NDArray[Any]]
 label: a class's position or a regression's value; NaN where there is none to use
 score:<model>: oriented so that higher is more positive, or else a class's position; NaN if it gave none
 segment:<n>: a position in that segment's values
+weight_stratum: how many labels were drawn with this row's weight, if that number was fixed; else 0
 weight, weight:<model>, entity, time, answer, mature, amount:<n>: only where they apply
 """
 
@@ -124,6 +128,7 @@ class Rows:
     is_growing: bool = False  # a log, which will be looked at again
     has_times: bool = True  # if not, `time` only puts the rows in order
     exact_scores: int = EXACT_SCORES
+    units: "Task | None" = None  # a task that holds the rows' data itself, in which a score is only a position
 
 
 def joined(batches: Sequence[Batch]) -> Batch:

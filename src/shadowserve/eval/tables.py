@@ -1,8 +1,8 @@
 """Rows for evaluation from any table of scores, with its labels in a column or in a second file."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -16,31 +16,17 @@ from shadowserve.errors import DataError
 from shadowserve.eval import feed, segments
 from shadowserve.eval.classes import Classes, binary_classes
 from shadowserve.eval.folds import summed
+from shadowserve.eval.options import TableOptions
 from shadowserve.eval.rows import EXACT_ON_A_CLUSTER, EXACT_SCORES, Batch, Grouping, Judged, Rows, Spool, present
 from shadowserve.eval.shards import Cluster, Piece, Shards, Whole
-from shadowserve.files.dates import DateOrder, read_times
+from shadowserve.files.dates import read_times
 from shadowserve.files.formats import Part
-from shadowserve.files.labels import read_ids
+from shadowserve.files.labels import marked_source, read_ids
 from shadowserve.files.numbers import MISSING_WORDS, is_text
 from shadowserve.files.table import TableFile
 from shadowserve.store.sql import database
 
 _PIECE_ROWS = 2_000_000
-
-
-@dataclass(frozen=True)
-class TableOptions:
-    label: str
-    scores: Sequence[str]
-    positive: str | None = None
-    task: str = "binary"
-    thresholds: Sequence[float] = ()
-    labels: Path | None = None
-    id: str | None = None
-    entity: str | None = None
-    weight: str | None = None
-    time: str | None = None
-    dates: DateOrder | None = None
 
 
 def _text(column: pa.Array) -> pa.Array:
@@ -68,11 +54,8 @@ def _load(connection: duckdb.DuckDBPyConnection, name: str, batches: Iterator[pa
 
 
 class _Reader:
-    def __init__(self, path: Path, options: TableOptions, by: Sequence[str], amounts: Sequence[str]) -> None:
-        if len(set(options.scores)) < len(options.scores):
-            raise DataError("A column is given twice with --score.")
-        self.options, self.is_numeric = options, options.task == "regression"
-        file = self.file = TableFile(path, [options.label, *options.scores, options.id or "id"])
+    def __init__(self, file: TableFile, options: TableOptions, by: Sequence[str], amounts: Sequence[str]) -> None:
+        self.file, self.options, self.is_numeric = file, options, options.task == "regression"
         self.classes = Classes(MISSING_WORDS if options.task == "binary" else [""])
         self.id = options.id or ("id" if options.labels is not None else None)
         # Each column of `answers`: the file's column, and what it is read as.
@@ -82,7 +65,10 @@ class _Reader:
             if errors := file.find(f"error:{score.removeprefix('score:').removeprefix('prediction:')}"):
                 self.plan[f"error{index}"] = errors, "text"
         wanted = {
-            "label": (options.label if options.labels is None else None, "number" if self.is_numeric else "class"),
+            "label": (
+                options.label_column if options.labels is None else None,
+                "number" if self.is_numeric else "class",
+            ),
             "id": (self.id, "id"),
             "entity": (options.entity, "text"),
             "weight": (options.weight, "number"),
@@ -102,8 +88,8 @@ class _Reader:
         self.tables = {"answers": (file, self.plan)}
         self.home = file  # of the labels
         if options.labels is not None:
-            home = self.home = TableFile(options.labels, [options.label, self.id or "id"])
-            label = home.require(options.label), "number" if self.is_numeric else "class"
+            home = self.home = TableFile(options.labels, [options.label_column, self.id or "id"])
+            label = home.require(options.label_column), "number" if self.is_numeric else "class"
             self.tables["given"] = home, {"id": (home.require(self.id or "id"), "id"), "label": label}
 
     def learn(self, other: "_Reader") -> None:
@@ -166,13 +152,8 @@ class _Reader:
 
 
 def _models(options: TableOptions, batches: Iterable[Batch]) -> list[Judged]:
-    if len(options.thresholds) not in (0, 1, len(options.scores)):
-        raise DataError(f"Give --threshold once, or once for each of the {len(options.scores)} scores.")
-    thresholds = list(options.thresholds or [0.5]) * len(options.scores)
-    models = [
-        Judged(name, threshold=threshold if options.task == "binary" else None)
-        for name, threshold in zip(options.scores, thresholds, strict=False)
-    ]
+    thresholds = options.threshold_by_score() if options.task == "binary" else {}
+    models = [Judged(name, threshold=thresholds.get(name)) for name in options.scores]
 
     def count(batch: Batch) -> tuple[tuple[int, int], ...]:
         has_score = [present(batch[model.column]) for model in models]
@@ -229,15 +210,27 @@ def _shards(reader: _Reader, cluster: Cluster | None) -> Iterator[Shards]:
         yield Whole(connection)
 
 
-@contextmanager
 def table_rows(
     path: Path,
     options: TableOptions,
     by: Sequence[str] = (),
     amounts: Sequence[str] = (),
     cluster: Cluster | None = None,
+) -> AbstractContextManager[Rows]:
+    return file_rows(
+        TableFile(path, [options.label_column, *options.scores, options.id or "id"]), options, by, amounts, cluster
+    )
+
+
+@contextmanager
+def file_rows(
+    file: TableFile,
+    options: TableOptions,
+    by: Sequence[str],
+    amounts: Sequence[str] = (),
+    cluster: Cluster | None = None,
 ) -> Iterator[Rows]:
-    reader = _Reader(path, options, by, amounts)
+    reader = _Reader(file, options, by, amounts)
     with closing(Spool()) as spool:
         with _shards(reader, cluster) as shards:
             has_outcomes, home = options.labels is not None, reader.home
@@ -246,7 +239,10 @@ def table_rows(
                     "CREATE TEMP VIEW outcomes AS SELECT id, label, 1 AS weight, "
                     "0 AS rank FROM given WHERE label IS NOT NULL AND NOT isnan(label)"
                 )
-            label, where = "outcome.label" if has_outcomes else "label", f'column "{options.label}" of {home.name}'
+            label, where = (
+                "outcome.label" if has_outcomes else "label",
+                f'column "{options.label_column}" of {home.name}',
+            )
             classes, columns = _columns(shards, reader, label, where, len(amounts))
             cuts = {name: reader.segment_sql(shards, name) for name in by}
             query = feed.Query(columns, cuts, "id" in reader.plan, has_outcomes, "entity" if options.entity else None)
@@ -265,6 +261,7 @@ def table_rows(
             filled.counts,
             list(map(reader.named, filled.groupings)),
             warnings,
+            {} if (source := marked_source(home)) is None else {source: filled.counts.labelled},
             has_times=options.time is not None,
             exact_scores=EXACT_SCORES if cluster is None else EXACT_ON_A_CLUSTER,
         )

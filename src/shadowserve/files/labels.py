@@ -6,14 +6,15 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shadowserve.errors import DataError
+from shadowserve.errors import DataError, listing
 from shadowserve.files.dates import TIMESTAMP, DateOrder, read_times
 from shadowserve.files.table import TableFile
 
 _ROUNDED = r"^\d([.,]\d+)?E\+\d+$"
 _EXACT = 2**53
 _VOTERS = ("voter", "annotator", "labeller", "labeler", "rater")
-OWN_COLUMNS = ("id", "label", "time", "selection_probability", *_VOTERS)
+SOURCE, MODEL_LABELLED = "label_source", "model-labelled"
+OWN_COLUMNS = ("id", "label", "time", "selection_probability", SOURCE, *_VOTERS)
 
 
 def read_ids(column: pa.ChunkedArray | pa.Array, file: str) -> pa.ChunkedArray:
@@ -42,6 +43,14 @@ def read_ids(column: pa.ChunkedArray | pa.Array, file: str) -> pa.ChunkedArray:
     return column
 
 
+def marked_source(file: TableFile) -> str | None:
+    """Who made a file's labels, if it says so, as that of a judge does."""
+    if (column := file.find(SOURCE)) is None:
+        return None
+    names = {str(name) for batch in file.batches(only=[column]) for name in batch[0].unique().to_pylist()}
+    return listing(sorted(names), 3) if names else None
+
+
 def sheet_ids(column: pa.ChunkedArray, file: str) -> pa.ChunkedArray:
     """Without the apostrophe that we put before an id which looks like a formula."""
     return pc.replace_substring_regex(read_ids(column, file), r"^'(\s*[=+\-@]|[\t\r])", r"\1")
@@ -62,6 +71,8 @@ def read_labels(
     tables = [_read(path, id_name, name, voter, numeric, dates) for path in paths for name in label_names]
     if len(tables) == 1:
         return tables[0]
+    if any("candidate" in table.column_names for table in tables):
+        raise DataError("Labels of single candidates cannot be votes. Import one file and one column at a time.")
     for index, table in enumerate(tables):
         voters = table["voter"] if "voter" in table.column_names else pa.repeat(str(index), len(table))
         tables[index] = pa.table(
@@ -89,4 +100,6 @@ def _read(
         else read_times(table[time], f'column "{time}" of {file.name}', dates)
     )
     columns = {"id": sheet_ids(table[ids], file.name), "label": table[labels], "time": moments, "probability": shares}
+    if (candidate := file.find("candidate")) is not None:
+        columns["candidate"] = sheet_ids(table[candidate], file.name)
     return pa.table(columns if voter is None else columns | {"voter": table[voter].cast(pa.string())})

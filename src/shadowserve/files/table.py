@@ -11,22 +11,31 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shadowserve.errors import DataError, listing
-from shadowserve.files.formats import READERS, Part, parquet_parts, read_parquet, read_separated
+from shadowserve.files.formats import READERS, Contents, Part, parquet_parts, read_parquet, read_separated
 from shadowserve.files.numbers import NumberReader, is_text
 from shadowserve.names import plain
 
 
 class TableFile:
-    """`wanted` names columns that the caller expects, which helps to find the header under a title."""
+    """`wanted` names columns that the caller expects, which helps to find the header under a title.
 
-    def __init__(self, path: str | os.PathLike[str], wanted: Collection[str] = ()) -> None:
+    `table` stands for the file's content, if that has been read and changed.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], wanted: Collection[str] = (), table: pa.Table | None = None
+    ) -> None:
         self.path, self._wanted = Path(path), wanted
         self.name = self.path.name
         if not self.path.exists():
             raise DataError(f"There is no file {self.path}.")
         self._read = read_parquet if self.path.is_dir() else READERS.get(self.path.suffix.lower(), read_separated)
         with self._reading():
-            self._contents = self._read(self.path, wanted)
+            self._contents = (
+                self._read(self.path, wanted)
+                if table is None
+                else Contents(table.column_names, lambda _: iter(table.to_batches()))
+            )
         self.columns = self._contents.names
         self._numbers = NumberReader(self.name, self._contents.separator)
 

@@ -14,7 +14,7 @@ from shadowserve.errors import ShadowserveError
 from shadowserve.eval.evaluation import with_thresholds
 from shadowserve.eval.logs import LogOptions, log_rows
 from shadowserve.eval.rows import Batch, Judged, Numbers, Rows, joined, present, select
-from shadowserve.eval.tasks import TASKS
+from shadowserve.eval.tasks import task_of
 from shadowserve.jsontext import decode_features
 from shadowserve.models.inputs import Input
 from shadowserve.models.manifest import read_manifest
@@ -47,7 +47,7 @@ class Logbook:
 
     def __init__(self, project: Project, store: Store, rows: Rows) -> None:
         self.project, self.store, self.rows = project, store, rows
-        self.models, self.task = rows.models, TASKS[rows.task](rows.classes)
+        self.models, self.task = rows.models, task_of(rows)
 
     @cached_property
     def inputs(self) -> list[Input]:

@@ -67,11 +67,15 @@ def from_statistics(
     )
 
 
-def from_steps_file(file: ModelFile, inputs: Sequence[str] | None, path: Path, source: str) -> Draft:
+def read_steps(path: Path) -> Preprocessing:
     try:
-        given = msgspec.convert(read_yaml(path), Preprocessing)
+        return msgspec.convert(read_yaml(path), Preprocessing)
     except msgspec.ValidationError as error:
         raise BundleError(f"{path.name} is not a list of steps: {error}.") from None
+
+
+def from_steps_file(file: ModelFile, inputs: Sequence[str] | None, path: Path, source: str) -> Draft:
+    given = read_steps(path)
     fields = (
         named(file, None, None, source) if not (given.features or inputs) else spread(file, given.features or inputs)
     )

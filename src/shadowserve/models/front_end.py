@@ -29,7 +29,7 @@ class Site:
 
     @property
     def on_gpu(self) -> bool:
-        return self.device != "cpu"
+        return self.device.startswith("cuda")
 
 
 @dataclass(frozen=True)

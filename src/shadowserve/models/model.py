@@ -147,6 +147,13 @@ class Model:
         words = Words(self._words)
         return self._finish(self._program, *binder.rows(rows, words), words)
 
+    def words(self) -> Words:
+        return Words(self._words)
+
+    def score_matrix(self, matrix: Matrix, words: Words) -> Result:
+        """Score rows that were bound with some `words()`."""
+        return self._finish(self._program, matrix, _NO_FAILURES, words)
+
     def warm_up(self) -> float:
         """Score made-up rows a few times. Returns the seconds that each row adds to a small batch."""
         row = {spec.name: made_up(spec, 1) for spec in self.inputs}

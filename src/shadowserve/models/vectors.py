@@ -50,7 +50,7 @@ class Spread:
         """A step on a whole field is one on each of its elements."""
         steps: list[Step] = []
         for step in preprocessing.steps:
-            is_whole = step.column in self.shapes and list(step.targets()) == [step.column]
+            is_whole = len(step.sources()) == 1 and step.column in self.shapes and list(step.targets()) == [step.column]
             columns = element_names(step.column, self.shapes[step.column]) if is_whole else [step.column]
             steps += (msgspec.structs.replace(step, column=column) for column in columns)
         return Preprocessing(tuple(steps), preprocessing.features)

@@ -10,7 +10,7 @@ from shadowserve.eval import evaluation, intervals
 from shadowserve.eval.engine import Engine
 from shadowserve.eval.results import Figure, Findings
 from shadowserve.eval.rows import Batch, Extended, Filtered, Grouping, Rows, after_training, present
-from shadowserve.eval.tasks import TASKS
+from shadowserve.eval.tasks import task_of
 from shadowserve.monitoring.findings import CALM, LEVEL, Finding, state_of
 
 ORDER = "order"  # the column that puts rows in the order of their receipt
@@ -38,7 +38,7 @@ class _Periods:
 class Decay:
     def __init__(self, rows: Rows, settings: Evaluation, baselines: Mapping[str, float | None]) -> None:
         self._rows, self._settings, self._baselines = rows, settings, baselines
-        self._model, self._task = rows.models[0], TASKS[rows.task](rows.classes)
+        self._model, self._task = rows.models[0], task_of(rows)
         column = self._model.column
         labelled = Filtered(rows.batches, lambda batch: present(batch["label"]) & present(batch[column]))
         # Rows that the model was trained on would flatter its past.

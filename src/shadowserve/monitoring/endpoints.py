@@ -116,8 +116,8 @@ class _Checker:
         folder = self._project.bundle(champion.name)
         requests = connection.execute("SELECT encode(features), entity FROM requests").fetchall()
         has_reference = (folder / REFERENCE).exists()
-        if not has_reference or len(requests) < drift.FEWEST_ROWS:
-            few = f"there are under {drift.FEWEST_ROWS} rows"
+        if not has_reference or len(requests) < drift.FEWEST_ROWS or rows.units is not None:
+            few = f"there are under {drift.FEWEST_ROWS} rows" if rows.units is None else "its requests have candidates"
             why = few if has_reference else f"{champion.name} was packed without --sample"
             unchecked |= dict.fromkeys(("drift", "missing", "unseen", "range"), why)
             return

@@ -5,7 +5,7 @@ from typing import Any
 
 from shadowserve.eval.decisions import EQUAL_VOLUME
 from shadowserve.eval.results import Comparison, Counts, Figure, Report, SplitResult, ThresholdResult
-from shadowserve.report import wording
+from shadowserve.report import insights, wording
 from shadowserve.report.operations import show_replicas
 from shadowserve.report.terminal import heading, number, say, table
 
@@ -48,7 +48,7 @@ def _metrics(report: Report) -> None:
     ]
     heading("Metrics, with 95% intervals")
     lines: list[list[object]] = [["rows", *(model.rows for model in models.values())]]
-    if report.task == "binary":
+    if any(model.threshold is not None for model in models.values()):
         lines.append(
             ["threshold", *("-" if model.threshold is None else f"{model.threshold:.6g}" for model in models.values())]
         )
@@ -160,6 +160,7 @@ def show_report(report: Report) -> None:
         _metrics(report)
         if view := {"binary": _binary, "multiclass": _multiclass}.get(report.task):
             view(report)
+        insights.show(*insights.stop_sections(report))
         _segments(report)
     if report.split is not None:
         _split(report.split)

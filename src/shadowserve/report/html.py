@@ -9,7 +9,6 @@ from shadowserve import times
 from shadowserve.disk import replacing
 from shadowserve.eval.job import Evaluated
 from shadowserve.eval.results import Figure, Findings, ModelResult, Report
-from shadowserve.eval.tasks import TASKS
 from shadowserve.report import charts, insights, pages, wording
 from shadowserve.report.operations import importance_shares
 from shadowserve.report.terminal import number
@@ -41,16 +40,16 @@ class _Classes:
 
 class _View:
     def __init__(self, report: Report) -> None:
-        self._report, self._metrics = report, TASKS[report.task](report.classes).metrics
+        self._report, self._better = report, report.better
 
     def gain(self, metric: str, figure: Figure) -> float | None:
-        return None if figure.value is None else figure.value * self._metrics[metric].better
+        return None if figure.value is None else figure.value * self._better[metric]
 
     def leaning(self, metric: str, figure: Figure) -> str:
         """Whether a difference's whole interval is on one side."""
         if figure.low is None or figure.high is None or figure.low <= 0 <= figure.high:
             return ""
-        return {1: "better", -1: "worse", 0: ""}[self._metrics[metric].better * (1 if figure.low > 0 else -1)]
+        return {1: "better", -1: "worse", 0: ""}[self._better[metric] * (1 if figure.low > 0 else -1)]
 
     def evidence(self, name: str) -> str:
         report, comparison = self._report, self._report.overall.comparisons[name]
@@ -162,7 +161,7 @@ def report_page(
         since=None if since is None else times.to_datetime(since),
         made=times.to_datetime(times.now()),
         navigation=navigation,
-        insights=[] if found is None else list(insights.sections(found)),
+        insights=[*insights.stop_sections(report), *([] if found is None else insights.sections(found))],
     )
 
 

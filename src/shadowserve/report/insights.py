@@ -10,6 +10,7 @@ from shadowserve.report.terminal import heading, number, say, table
 from shadowserve.report.wording import metric_title
 
 if TYPE_CHECKING:
+    from shadowserve.eval.results import Report
     from shadowserve.insight.advice import Advice
     from shadowserve.insight.checks import Outcome
     from shadowserve.insight.diversity import Diversity
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from shadowserve.insight.failures import Failures
     from shadowserve.insight.overview import Insights
 
-_MOST_CLUSTERS = 12
+_MOST_CLUSTERS, _SHOWN_STOPS = 12, 8
 _REMEDIES = {
     "avoidable bias": "Avoidable bias is larger: try a larger model, longer training or better features.",
     "variance": "Variance is larger: try more data, regularization, or training data that is more like the traffic.",
@@ -119,6 +120,19 @@ def advice_section(advice: Sequence["Advice"]) -> Section:
     return Section(
         "What to work on next", lead, ["", "people", "training", "live", "avoidable bias", "variance"], lines, 1, notes
     )
+
+
+def stop_sections(report: "Report") -> Iterator[Section]:
+    """A sweep over the threshold, for the tasks that have one and no sliders."""
+    lines, columns = [], list[str]()
+    for name, model in report.overall.models.items():
+        if (stops := model.details.get("stops")) and (count := len(stops["threshold"])):
+            columns = list(map(metric_title, stops))
+            for at in dict.fromkeys(round(part * (count - 1) / _SHOWN_STOPS) for part in range(_SHOWN_STOPS + 1)):
+                threshold, *cells = (column[at] for column in stops.values())
+                lines.append([name, f"{threshold:.6g}", *(int(cell) if cell % 1 == 0 else cell for cell in cells)])
+    if lines:
+        yield Section("Threshold sweep", "--json has every stop.", ["", *columns], lines, 1)
 
 
 def sections(found: "Insights") -> Iterator[Section]:

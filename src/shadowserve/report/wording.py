@@ -55,8 +55,12 @@ def remarks(report: Report, name: str) -> list[str]:
 
 def metric_title(name: str) -> str:
     known = {"roc_auc": "ROC AUC", "ks": "KS", "mae": "MAE", "rmse": "RMSE", "r2": "R²", "brier": "Brier score"}
+    known |= {name: name.upper() for name in ("ndcg", "mrr", "bleu", "ter", "meteor")} | {"bertscore": "BERTScore"}
+    known |= {"ndcg_at_k": "NDCG at k", "group_auc": "AUC per group", "mean_iou": "mean IoU"}
+    known |= {f"map{end}": f"mAP{end.replace('_', ' at IoU 0.')}" for end in ("", "_50", "_75")}
+    known |= {f"rouge_{kind}": f"ROUGE-{kind.upper()}" for kind in "12l"}
     return known.get(name, name.replace("_", " ").replace("f1", "F1"))
 
 
 def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    return text if text.startswith("mAP") else text[:1].upper() + text[1:]

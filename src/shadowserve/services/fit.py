@@ -1,13 +1,20 @@
 """How a model fits an endpoint, whose class names it answers in."""
 
+from urllib.parse import urlsplit
+
+import msgspec
+
 from shadowserve import times
+from shadowserve.config import Remote
 from shadowserve.errors import ProjectError, listing
 from shadowserve.models.bundle import load_placed
+from shadowserve.models.candidates import Ranker, Scored
+from shadowserve.models.manifest import sha256
 from shadowserve.models.model import Model
 from shadowserve.names import find_class
 from shadowserve.placement import ON_CPU, Placement
 from shadowserve.project import Project
-from shadowserve.store.catalog import EndpointRecord, ModelRecord, ScoreKind
+from shadowserve.store.catalog import NEW, EndpointRecord, ModelRecord, Release, ScoreKind
 
 
 def load_bundle(project: Project, name: str, placement: Placement = ON_CPU) -> Model:
@@ -38,6 +45,13 @@ def own_record(endpoint: str, model: Model) -> EndpointRecord:
 
 def class_order(model: Model, endpoint: EndpointRecord) -> list[int]:
     """For each of the endpoint's classes, its position among the model's. Refuses a model that does not fit."""
+    if endpoint.has_candidates:
+        if not model.outputs.has_score and not (model.task == "regression" and endpoint.task == "ranking"):
+            raise ProjectError(
+                f"{endpoint.task.capitalize()} needs a score for each candidate, and {model.name} gives none. "
+                "Pack a binary model, or any other with --positive and --score-direction."
+            )
+        return []
     if model.task != endpoint.task:
         raise ProjectError(f'{model.name} is {model.task}, but the endpoint "{endpoint.name}" is {endpoint}.')
     if model.positive is not None:
@@ -55,14 +69,40 @@ def class_names(model: Model, endpoint: EndpointRecord) -> list[str]:
     return [name for _, name in sorted(zip(class_order(model, endpoint), endpoint.classes, strict=True))]
 
 
-def check_threshold(model: Model, threshold: float | None) -> None:
+def ranker(model: Model, endpoint: EndpointRecord, release: Release) -> Ranker:
+    return Ranker(model, release.fields, NEW if endpoint.task == "matching" else None)
+
+
+def choice(scored: Scored, task: str, threshold: float | None) -> tuple[str, float | None]:
+    """The prediction for a subject, and its best candidate's score."""
+    for best in scored.best(1):
+        score = float(scored.scores[best])
+        is_new = task == "matching" and threshold is not None and scored.sign * score < scored.sign * threshold
+        return NEW if is_new else scored.ids[best], score
+    return NEW if task == "matching" else "", None
+
+
+def takes_threshold(model: Model, endpoint: EndpointRecord) -> bool:
+    return model.outputs.has_score and endpoint.task in ("binary", "matching")
+
+
+def remote_record(name: str, remote: Remote) -> ModelRecord:
+    """The same model may move to another host. Unless it says otherwise, it was trained until it is first recorded."""
+    meaning = [urlsplit(remote.url).path, remote.fields, remote.output, remote.positive, remote.tensor, remote.datatype]
+    until = times.now() if remote.trained_until is None else remote.trained_until
+    return ModelRecord(name, sha256(msgspec.json.encode(meaning)), "probability", until)
+
+
+def check_threshold(model: Model, endpoint: EndpointRecord, threshold: float | None) -> None:
     kind = score_kind(model)
     if threshold is None:
-        if model.task == "binary" and kind != "none":
+        if takes_threshold(model, endpoint):
             raise ProjectError(
                 f"{model.name} needs a threshold{'' if kind == 'probability' else ', in its own points'}."
             )
-    elif model.task != "binary" or kind == "none":
+    elif endpoint.task == "ranking":
+        raise ProjectError("Ranking answers with the best candidates, so it takes no threshold.")
+    elif not takes_threshold(model, endpoint):
         raise ProjectError(f"{model.name} gives no score for a positive class, so it takes no threshold.")
     elif kind == "probability" and not 0 <= threshold <= 1:
         raise ProjectError(f"The threshold of {model.name} is a probability, from 0 to 1, not {threshold}.")

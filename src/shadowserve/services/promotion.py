@@ -136,7 +136,7 @@ def promote(
         if (
             not force
             and old.model != new.model
-            and (objection := objection_to(project, loaded.models[new.model], loaded.release))
+            and (objection := objection_to(project, loaded.models[new.model], loaded.release, loaded.endpoint))
         ):
             raise ProjectError(f"{objection} To promote it all the same, add --force.")
         return Change(_apply(planner, "promote", text, loaded, reason, force), old)

@@ -1,11 +1,12 @@
 """From an endpoint's file to a release whose live models are loaded and checked."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from shadowserve.config import Service
 from shadowserve.errors import ProjectError, ShadowserveError
+from shadowserve.models.candidates import field_name
 from shadowserve.models.manifest import read_manifest
 from shadowserve.models.model import Model
 from shadowserve.names import plain
@@ -13,7 +14,7 @@ from shadowserve.placement import Placement
 from shadowserve.project import Project
 from shadowserve.services import fit
 from shadowserve.services.vetting import objection_to
-from shadowserve.store.catalog import Catalog, EndpointRecord, Release, Role, check_unchanged
+from shadowserve.store.catalog import Catalog, EndpointRecord, ModelRecord, Release, Role, check_unchanged
 
 DEFAULT_THRESHOLD = 0.5
 
@@ -24,11 +25,15 @@ class Loaded:
     endpoint: EndpointRecord
     models: Mapping[str, Model]  # the champion, and those of the split
     absent: bool = False  # whether a challenger's bundle could not be read
+    remotes: Sequence[ModelRecord] = ()
 
     def register(self, catalog: Catalog) -> None:
         """Record what rows will refer to, before the first of them is logged."""
         for model in self.models.values():
             catalog.add_model(fit.model_record(model))
+        for record in self.remotes:
+            with contextlib.suppress(ProjectError):  # a challenger that has changed fails by itself
+                catalog.add_model(record)
         catalog.add_endpoint(self.endpoint)
         catalog.add_release(self.release)
 
@@ -52,10 +57,12 @@ class Planner:
         service = service or self.project.service(name)
         models = {role.model: self._load(role.model, role.placement) for role in (service.champion, *service.split)}
         champion, threshold = models[service.champion.model], service.champion.threshold
-        if threshold is None and champion.task == "binary" and fit.score_kind(champion) == "probability":
+        endpoint = self._endpoint(name, service, champion)
+        if threshold is None and fit.takes_threshold(champion, endpoint) and fit.score_kind(champion) == "probability":
             threshold = DEFAULT_THRESHOLD
         inputs = {model.name: [spec.name for spec in model.inputs] for model in models.values()}
-        for challenger in service.challengers:
+        inputs |= {model: list(remote.fields) for model, remote in service.remotes().items()}
+        for challenger in (one for one in service.challengers if one.remote is None):
             with contextlib.suppress(ShadowserveError):
                 inputs[challenger.model] = [
                     spec.name for spec in read_manifest(self.project.bundle(challenger.model)).recipe.inputs
@@ -71,14 +78,16 @@ class Planner:
             redact=service.redact,
             keep_days=service.keep_days,
             best_effort=service.logging == "best-effort",
+            top=service.top,
             placements=service.placements(),
         )
         hidden = set(map(plain, service.redact))
         for model in release.shadows():
-            if needed := [field for field in inputs.get(model, ()) if plain(field) in hidden]:
+            if needed := [field for field in inputs.get(model, ()) if plain(field_name(field)) in hidden]:
                 raise ProjectError(f'"{needed[0]}" cannot be redacted: {model} is scored from the log, and needs it.')
-        loaded = self._checked(release, self._endpoint(name, service, champion), models)
-        return replace(loaded, absent=any(one.model not in inputs for one in service.challengers))
+        loaded = self._checked(release, endpoint, models)
+        remotes = [fit.remote_record(*item) for item in service.remotes().items()]
+        return replace(loaded, absent=any(one.model not in inputs for one in service.challengers), remotes=remotes)
 
     def _segments(self, name: str) -> tuple[str, ...]:
         """Copying these fields only makes evaluation quicker, so a mistake in eval/ never stops a release."""
@@ -92,7 +101,7 @@ class Planner:
         live = {role.model for role in (serving.champion, *serving.split)} if serving else set()
         for role in loaded.release.split:
             if role.model not in live and (
-                objection := objection_to(self.project, loaded.models[role.model], loaded.release)
+                objection := objection_to(self.project, loaded.models[role.model], loaded.release, loaded.endpoint)
             ):
                 raise ProjectError(f"{objection} It cannot be in a split.")
 
@@ -105,6 +114,9 @@ class Planner:
 
     def _endpoint(self, name: str, service: Service, champion: Model) -> EndpointRecord:
         recorded, wanted = self.catalog.endpoint(name), fit.own_record(name, champion)
+        if service.task is not None or (recorded is not None and recorded.has_candidates):
+            wanted = wanted if service.task is None else EndpointRecord(name, service.task, ())
+            check_unchanged(recorded or wanted, wanted)
         if service.classes is None:
             return recorded or wanted
         if wanted.task != "binary":
@@ -116,6 +128,6 @@ class Planner:
     def _checked(self, release: Release, endpoint: EndpointRecord, models: Mapping[str, Model]) -> Loaded:
         for role in (release.champion, *release.split):
             fit.class_order(models[role.model], endpoint)
-            fit.check_threshold(models[role.model], role.threshold)
+            fit.check_threshold(models[role.model], endpoint, role.threshold)
             self.catalog.check_model(fit.model_record(models[role.model]))
         return Loaded(release, endpoint, models)

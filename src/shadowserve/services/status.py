@@ -110,7 +110,11 @@ def _endpoint(project: Project, store: Store, name: str, workers: Sequence[notic
             shadow = states.get(role.model, ModelNotice())
             failure = shadow.failure if pending.get(role.model) else None
             try:
-                project.bundle(role.model)
+                if (
+                    not (project.root / "models" / role.model.replace(":", "/")).is_dir()
+                    and role.model not in project.service(name).remotes()
+                ):
+                    project.bundle(role.model)
             except ShadowserveError as error:
                 failure = str(error)
             models.append(

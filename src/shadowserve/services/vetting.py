@@ -6,10 +6,12 @@ from pathlib import Path
 
 import msgspec
 
+from shadowserve.models.inputs import RowError
 from shadowserve.models.model import Model
 from shadowserve.project import Project
+from shadowserve.services import fit
 from shadowserve.services.children import Child, ChildError, Limits
-from shadowserve.store.catalog import Release
+from shadowserve.store.catalog import EndpointRecord, Release
 
 _RECENT_ROWS, _RECENT_IF_HEAVY = 1000, 100
 
@@ -41,7 +43,7 @@ def _recent_in_child(root: str, endpoint: str) -> bytes:
         child.close()
 
 
-def objection_to(project: Project, model: Model, release: Release) -> str | None:
+def objection_to(project: Project, model: Model, release: Release, endpoint: EndpointRecord) -> str | None:
     """Why a model should not answer for an endpoint, if there is a reason."""
     if model.manifest is None or model.manifest.golden is None:
         return f"{model.name} is unverified: it was packed without golden rows."
@@ -50,7 +52,13 @@ def objection_to(project: Project, model: Model, release: Release) -> str | None
     except ChildError:
         return f"{model.name} could not be tried on recent requests, because the store cannot be read."
     rows = msgspec.json.decode(sent, type=list[msgspec.Raw])[: _RECENT_IF_HEAVY if model.is_heavy else None]
-    problems = model.score_json(rows, model.binder_beside(release.fields)).problems()
+    problems = {} if endpoint.has_candidates else model.score_json(rows, model.binder_beside(release.fields)).problems()
+    ranker = fit.ranker(model, endpoint, release)
+    for at, row in enumerate(rows if endpoint.has_candidates else ()):
+        try:
+            ranker.score(row)
+        except RowError as error:
+            problems[at] = error.problems
     if not problems:
         return None
     # Only the field is named: this may be logged, and a problem's text can quote a value.

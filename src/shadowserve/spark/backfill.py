@@ -8,6 +8,7 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
+from shadowserve.errors import ProjectError
 from shadowserve.project import Project
 from shadowserve.services import fit
 from shadowserve.services.shadow import backfill as local
@@ -37,6 +38,8 @@ def _copy(project: Mapping[Path, bytes], catalog: Mapping[Path, bytes]) -> Itera
 
 def backfill(cluster: SparkCluster, project: Project, endpoint: str, model: str, since: int | None) -> tuple[int, int]:
     """Returns how many rows were scored, and on how many of them the model failed."""
+    if model in project.service(endpoint).remotes():
+        raise ProjectError(f"{model} is served elsewhere, and many executors would not keep to its rate.")
     with local.claimed(project, endpoint, model) as (store, claim):
         store.catalog.add_model(fit.model_record(fit.load_bundle(project, model)))
         store.refresh()

@@ -13,7 +13,9 @@ from shadowserve.placement import ANYWHERE, Placement
 
 FORMAT = 1
 
-Task = Literal["binary", "multiclass", "regression"]
+NEW = "new"  # matching's answer and label for a subject that is none of the known entities
+
+Task = Literal["binary", "multiclass", "regression", "ranking", "matching"]
 ScoreKind = Literal["probability", "higher", "lower", "none"]
 Record = TypeVar("Record", bound=msgspec.Struct)
 
@@ -23,7 +25,13 @@ class EndpointRecord(msgspec.Struct, frozen=True):
     task: Task
     classes: tuple[str, ...]  # a binary endpoint's are the negative, then the positive
 
+    @property
+    def has_candidates(self) -> bool:
+        return self.task in ("ranking", "matching")
+
     def __str__(self) -> str:
+        if self.has_candidates:
+            return f"for {self.task}"
         if self.task == "binary":
             return f'binary, with "{self.classes[1]}" as the positive class and "{self.classes[0]}" as the negative'
         return f"multiclass, with the classes {listing(self.classes)}" if self.classes else "a regression"
@@ -58,6 +66,7 @@ class Release(msgspec.Struct, frozen=True, omit_defaults=True):
     redact: tuple[str, ...] = ()
     keep_days: float | None = None
     best_effort: bool = False
+    top: int = 10
     placements: dict[str, Placement] = {}
 
     @property

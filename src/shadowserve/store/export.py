@@ -87,8 +87,10 @@ def _query(endpoint: EndpointRecord, models: Sequence[str], store: Store) -> tup
             f"p.sequence) = ({shadow}.source, {shadow}.sequence)"
         )
         parts = {"score": "score"}
-        if endpoint.task == "multiclass" or (
-            endpoint.task == "binary" and record is not None and record.score == "none"
+        if (
+            endpoint.task == "multiclass"
+            or endpoint.has_candidates
+            or (endpoint.task == "binary" and record is not None and record.score == "none")
         ):
             parts["prediction"] = "prediction"
         if record is not None and record.embeds:

@@ -4,19 +4,23 @@ import math
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Annotated
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shadowserve import times
 from shadowserve.errors import DataError, listing
 from shadowserve.names import as_text, class_key, find_class
-from shadowserve.store.catalog import EndpointRecord
+from shadowserve.store.catalog import NEW, EndpointRecord
 from shadowserve.store.queries import endpoint_views
 from shadowserve.store.sealer import seal
 from shadowserve.store.sql import quoted
 from shadowserve.store.tables import TIME, Store
 from shadowserve.store.votes import Votes, resolve
+
+Grade = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ def class_names(labels: pa.ChunkedArray, endpoint: EndpointRecord, mapping: Mapp
         unknown += [f'"{text[:40]}"'] * bool(text and names[-1] is None)
     if unknown:
         wanted = f"one of the classes {listing(endpoint.classes)}" if endpoint.classes else "a number"
+        wanted = "a candidate's id, a JSON list of ids or an object of grades" if endpoint.has_candidates else wanted
         raise DataError(
             f"A label must be {wanted}, and these are not: {listing(unknown, 6)}. Nothing was imported. "
             "In a file, --map OLD=NEW translates a label, and --map OLD= makes it blank."
@@ -57,7 +62,45 @@ def class_names(labels: pa.ChunkedArray, endpoint: EndpointRecord, mapping: Mapp
     return pa.array(names, pa.string()).take(pc.index_in(labels, distinct))
 
 
+def _relevant(text: str) -> str | None:
+    """One candidate's id, a list of ids, or grades by id; as the last."""
+    try:
+        given = msgspec.json.decode(text, type=list[str | int] | dict[str, Grade]) if text[0] in "[{" else [text]
+    except msgspec.DecodeError:
+        return None
+    grades = given if isinstance(given, dict) else dict.fromkeys(map(str, given), 1.0)
+    return msgspec.json.encode(grades, order="sorted").decode()
+
+
+def _by_request(given: pa.Table) -> pa.Table:
+    """From a line for each candidate, with its grade, to a line for each request."""
+    grades: dict[str | None, dict[str, float]] = {}
+    for request, candidate, label in zip(
+        *(given[name].to_pylist() for name in ("id", "candidate", "label")), strict=True
+    ):
+        if label is None or candidate is None:
+            continue
+        try:
+            grade = msgspec.convert(
+                {"true": "1", "yes": "1", "false": "0", "no": "0"}.get(key := class_key(label), key),
+                Grade,
+                strict=False,
+            )
+        except msgspec.ValidationError:
+            raise DataError(
+                f'A candidate\'s label is 0 if it is irrelevant and above 0 if not, and "{label}" is neither.'
+            ) from None
+        if grades.setdefault(request, {}).setdefault(candidate, grade) != grade:
+            raise DataError(f'The candidate "{candidate}" of "{request}" has two different labels.')
+    labels = [msgspec.json.encode(grades[one]).decode() if one in grades else None for one in given["id"].to_pylist()]
+    return given.set_column(given.column_names.index("label"), "label", pa.array(labels, pa.string()))
+
+
 def _class_name(text: str, endpoint: EndpointRecord) -> str | None:
+    if endpoint.task == "matching":
+        return NEW if text.casefold() == NEW else text
+    if endpoint.task == "ranking":
+        return _relevant(text)
     if endpoint.classes:
         position = find_class(text, endpoint.classes)
         return None if position is None else endpoint.classes[position]
@@ -105,8 +148,14 @@ def import_labels(
     dry_run: bool = False,
 ) -> Imported:
     """`given` has id (text), label, time, probability and perhaps voter. The labels are durable on return."""
+    if "candidate" in given.column_names and endpoint.has_candidates:
+        if endpoint.task == "matching":
+            raise DataError(
+                f'A label for matching is the true entity\'s id, or "{NEW}". Leave the column candidate out.'
+            )
+        given = _by_request(given)
     given = given.set_column(given.column_names.index("label"), "label", class_names(given["label"], endpoint, mapping))
-    given, votes = resolve(given, not endpoint.classes) if "voter" in given.column_names else (given, None)
+    given, votes = resolve(given, endpoint.task == "regression") if "voter" in given.column_names else (given, None)
     seal(store)
     with store.labels.writing():
         return replace(store.labels.retrying(lambda: _import(store, endpoint, given, origin, dry_run)), votes=votes)

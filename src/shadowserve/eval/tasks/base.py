@@ -32,6 +32,7 @@ class Summary:
     influence: Callable[[Numbers, Numbers], Iterator[tuple[str, NDArray[Any]]]]
     details: Callable[[bool], dict[str, Any]]  # takes whether these are all rows, which get more detail
     trials: Mapping[str, float] = field(default_factory=dict)  # of a figure that is a share of rows: how many
+    doubt: Mapping[str, float] = field(default_factory=dict)  # variance that the influences cannot show
 
 
 class Tally(Protocol):

@@ -11,7 +11,7 @@ from shadowserve.eval import curves
 from shadowserve.eval.rows import Judged, Numbers, dot
 from shadowserve.eval.tallies import Tallier
 from shadowserve.eval.tasks.base import LOSS, Metric, Summary
-from shadowserve.eval.tasks.ranking import Ranking
+from shadowserve.eval.tasks.ordering import Ranking
 
 CELLS = ("tn", "fp", "fn", "tp")
 # Each is a ratio of two sums over the cells, and has a reason for when the second is 0.

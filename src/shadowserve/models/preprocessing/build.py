@@ -7,7 +7,9 @@ import msgspec
 from shadowserve.errors import ModelError, listing
 from shadowserve.models.core.graph import Graph, Value, first_fault
 from shadowserve.models.inputs import Input
-from shadowserve.models.preprocessing.steps import AsMissing, Column, Encode, Fill, OneHot, Preprocessing
+from shadowserve.models.preprocessing.base import Column
+from shadowserve.models.preprocessing.pairs import PairStep
+from shadowserve.models.preprocessing.steps import AsMissing, Encode, Fill, OneHot, Preprocessing
 from shadowserve.models.vectors import elements
 
 
@@ -27,9 +29,13 @@ def build_features(
         name for name, one in zip(feature_columns(preprocessing, features), features, strict=True) if not one.is_scalar
     }
     for index, spec in enumerate(inputs):
-        is_spread = spec.type == "tensor" and spec.name not in whole
-        values = elements(graph, graph.input(index), spec) if is_spread else {spec.name: graph.input(index)}
-        columns |= {name: Column(value, spec.name, spec.type == "text") for name, value in values.items()}
+        columns[spec.name] = Column(
+            graph.input(index), spec.name, spec.type == "text", is_held=spec.type in ("tensor", "image")
+        )
+        if spec.type == "tensor" and spec.name not in whole:
+            columns |= {
+                name: Column(value, spec.name) for name, value in elements(graph, graph.input(index), spec).items()
+            }
     if touched := [step.column for step in preprocessing.steps if whole.intersection([step.column, *step.targets()])]:
         raise ModelError(
             f'"{touched[0]}" goes to the network whole, so no step can change it. Put that into the graph.'
@@ -41,10 +47,13 @@ def build_features(
         return columns[name]
 
     for step in preprocessing.steps:
-        results = step.apply(read(step.column))
+        sources = list(map(read, step.sources()))
+        results = [step.combine(*sources)] if isinstance(step, PairStep) else step.apply(sources[0])
         columns.update(zip(step.targets(), results, strict=True))
     chosen = [read(name) for name in feature_columns(preprocessing, features)]
     for column, feature in zip(chosen, features, strict=True):
+        if column.is_held != (feature.type in ("tensor", "image")):
+            raise ModelError(f'The model takes a {feature.type} as "{feature.name}", which "{column.source}" is not.')
         if column.is_text != (feature.type == "text"):
             held = "text" if column.is_text else "numbers"
             raise ModelError(
@@ -65,6 +74,12 @@ def needed_inputs(preprocessing: Preprocessing, features: Sequence[Input]) -> li
         return origins[name]
 
     for step in preprocessing.steps:
+        if isinstance(step, PairStep):
+            for name in filter(None, map(origin, step.sources())):
+                if inputs[name].type == "number" and not inputs[name].categories:
+                    inputs[name] = msgspec.structs.replace(step.takes, name=name)
+            origins[step.into] = None
+            continue
         source = origin(step.column)
         if source is not None:
             if any(isinstance(value, str) for value in step.reads()):

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from shadowserve.models.preprocessing import steps
+from shadowserve.models.preprocessing.base import Category
 from shadowserve.names import as_text
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
-def category(value: Any) -> steps.Category:
+def category(value: Any) -> Category:
     return str(value) if isinstance(value, str) else float(value)
 
 

@@ -1,59 +1,23 @@
-"""The preprocessing steps. Each reads one column and replaces it, or writes to the column named `into`."""
+"""The preprocessing steps. Each of these reads one column and replaces it, or writes to the one named `into`."""
 
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import msgspec
 import numpy as np
 
 from shadowserve.errors import ModelError
-from shadowserve.models.core.graph import Value, first_fault
+from shadowserve.models.core.graph import Value
+from shadowserve.models.preprocessing import pairs
+from shadowserve.models.preprocessing.base import BaseStep, Category, Column
 
-Category: TypeAlias = str | float
 Outcome: TypeAlias = float | Literal["missing", "refuse"]
 
 
-@dataclass(frozen=True)
-class Column:
-    """A column while the graph is built. `source` is the input that it comes from."""
-
-    value: Value
-    source: str
-    is_text: bool = False
-    fault: Value | None = None
-
-    def code(self, category: Category) -> float:
-        if isinstance(category, str) != self.is_text:
-            raise ModelError(
-                f'"{self.source}" holds {"text" if self.is_text else "numbers"}, but a step gives it {category!r}.'
-            )
-        return self.value.graph.words[category] if isinstance(category, str) else category
-
-    def becomes(self, value: Value) -> "Column":
-        return replace(self, value=value, is_text=False)
-
-    def refusing(self, condition: Value, problem: str) -> "Column":
-        return replace(self, fault=first_fault([self.fault, self.value.graph.fault(condition, problem, self.source)]))
-
-
-class _Step(msgspec.Struct, frozen=True, tag_field="step", omit_defaults=True, forbid_unknown_fields=True):
-    column: str
-
-    def targets(self) -> Sequence[str]:
-        raise NotImplementedError
-
-    def apply(self, column: Column) -> Sequence[Column]:
-        raise NotImplementedError
-
-    def reads(self) -> Sequence[Category]:
-        """Values of the kind that the step expects in its column."""
-        return (0.0,)
-
-
-class _OneToOne(_Step, frozen=True, kw_only=True):
+class _OneToOne(BaseStep, frozen=True, kw_only=True):
     into: str | None = None
 
     def targets(self) -> Sequence[str]:
@@ -177,7 +141,7 @@ class Encode(_OneToOne, frozen=True, tag="encode"):
         return [column.becomes(absent.select(_number(self.missing), encoded))]
 
 
-class OneHot(_Step, frozen=True, tag="one_hot"):
+class OneHot(BaseStep, frozen=True, tag="one_hot"):
     """A column per category, all 0 for any other value."""
 
     categories: tuple[Category, ...]
@@ -201,7 +165,25 @@ def _number(outcome: Outcome | None) -> float:
 
 
 Step: TypeAlias = (
-    Add | Subtract | Multiply | Divide | Float32 | Clip | Log1p | Bin | Fill | AsMissing | IsMissing | Encode | OneHot
+    Add
+    | Subtract
+    | Multiply
+    | Divide
+    | Float32
+    | Clip
+    | Log1p
+    | Bin
+    | Fill
+    | AsMissing
+    | IsMissing
+    | Encode
+    | OneHot
+    | pairs.Difference
+    | pairs.SameCategory
+    | pairs.EditDistance
+    | pairs.Euclidean
+    | pairs.Manhattan
+    | pairs.Cosine
 )
 
 
@@ -215,6 +197,6 @@ def reaching(steps: Sequence[Step], features: Sequence[str]) -> tuple[Step, ...]
     wanted, kept = set(features), []
     for step in reversed(steps):
         if wanted.intersection(step.targets()):
-            wanted.add(step.column)
+            wanted.update(step.sources())
             kept.append(step)
     return tuple(reversed(kept))

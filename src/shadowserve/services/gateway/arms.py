@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from shadowserve.models.model import Model
 from shadowserve.models.result import SCORE, VALUE, Result
 from shadowserve.services import fit
-from shadowserve.services.gateway.calls import Answer, Calls, Embedded, Failure, failure
+from shadowserve.services.gateway.calls import Answer, Calls, Failure, Noted, failure
 from shadowserve.services.gateway.metrics import Metrics
 from shadowserve.services.releases import Loaded
 from shadowserve.store.catalog import Role
 
 
 def _embedded(answer: Answer, embedding: NDArray[np.float32]) -> Answer:
-    embedded = Embedded(*msgspec.structs.astuple(answer))
+    embedded = Noted(*msgspec.structs.astuple(answer))
     vars(embedded)["embedding"] = embedding.tobytes()
     return embedded
 

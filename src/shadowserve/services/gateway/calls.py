@@ -50,10 +50,11 @@ class Answer(msgspec.Struct, omit_defaults=True, gc=False):
     model: str = ""
     probabilities: dict[str, float] | None = None
     reasons: list[str] | None = None
+    results: list[dict[str, object]] | None = None
 
 
-class Embedded(Answer, dict=True, gc=True):
-    """Has the attribute `embedding`, which is logged. It is no field, so it is not sent."""
+class Noted(Answer, dict=True, gc=True):
+    """Has an attribute that is logged, `embedding` or the candidates' `scores`. It is no field, so it is not sent."""
 
 
 class Failure(msgspec.Struct):

@@ -11,18 +11,21 @@ from typing import Any, cast
 import msgspec
 
 from shadowserve.jsontext import decode_features
+from shadowserve.models.candidates import FIELD
 from shadowserve.models.json_rows import Json
 from shadowserve.models.model import SLOW_SECONDS, Model
 from shadowserve.names import field_text, plain
 from shadowserve.services.gateway.arms import Arm
 from shadowserve.services.gateway.calls import Answer, Calls, Failure, Job
 from shadowserve.services.gateway.metrics import Metrics
+from shadowserve.services.gateway.ranked import RankingArm
 from shadowserve.services.gateway.replies import Reply, RequestError, encode
 from shadowserve.services.releases import Loaded
 from shadowserve.store.journal import Entry, Journal
 from shadowserve.store.privacy import Pseudonyms
 
 _RAW_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_RAW_LIST = msgspec.json.Decoder(list[dict[str, msgspec.Raw]]).decode
 
 
 class Endpoint:
@@ -33,7 +36,9 @@ class Endpoint:
         self.name, self.record, self.release_id = release.endpoint, loaded.endpoint, release.id
         self._journal, self._counters = journal, metrics.counters
         self._arms = {
-            role.model: Arm(loaded.models[role.model], role, loaded, metrics)
+            role.model: (RankingArm if self.record.has_candidates else Arm)(
+                loaded.models[role.model], role, loaded, metrics
+            )
             for role in (release.champion, *release.split)
         }
         self.champion = self._arms[release.champion.model]
@@ -118,12 +123,14 @@ class Endpoint:
             [answer.model for answer in answers],
         )
         predictions: list[Any] = [answer.prediction for answer in answers]
-        if self.record.classes:
+        if self.record.task != "regression":
             entry.predictions, entry.scores = predictions, cast(Any, [answer.score for answer in answers])
         else:
             entry.scores = predictions
         if self.record.task == "multiclass":
             entry.probabilities = [[*one.probabilities.values()] if one.probabilities else None for one in answers]
+        if self.record.has_candidates:
+            entry.probabilities = [vars(answer)["scores"] for answer in answers]
         if self._embeds:
             entry.embeddings = [getattr(answer, "embedding", None) for answer in answers]
         if self.release.entity is not None:
@@ -139,8 +146,16 @@ class Endpoint:
             entry.assigned, entry.chances = [arm.name for arm, _ in routes], [chance for _, chance in routes]
         return entry
 
-    def _redacted(self, features: Json) -> Json:
-        return encode({name: value for name, value in _RAW_FIELDS(features).items() if plain(name) not in self._hidden})
+    def _redacted(self, features: Json, is_subject: bool = True) -> Json:
+        kept: dict[str, Any] = {
+            name: value for name, value in _RAW_FIELDS(features).items() if plain(name) not in self._hidden
+        }
+        if self.record.has_candidates and is_subject:
+            kept[FIELD] = [
+                {"id": one["id"], "features": msgspec.Raw(self._redacted(one["features"], False))}
+                for one in _RAW_LIST(kept[FIELD])
+            ]
+        return encode(kept)
 
     def _log(self, entry: Entry, jobs: Sequence[Job]) -> Reply | None:
         """Gives what to reply instead, if the answers may not leave the gateway."""

@@ -240,6 +240,8 @@ def _reply(endpoint: Endpoint, request_id: str | None, wanted: list[str], result
 
 def infer(endpoint: Endpoint, headers: Headers, body: bytes) -> Job:
     started = perf_counter()
+    if endpoint.record.has_candidates:
+        raise RequestError(400, f"This protocol has no candidates. Use /v1/endpoints/{endpoint.name}/predict.")
     request, columns, rows = _read(headers, body)
     offered = _outputs(endpoint)
     if request.outputs:

@@ -42,9 +42,8 @@ def _columns(request: _Request) -> dict[str, list[Any]]:
         for name, column in columns.items():
             sent = getattr(item, name)
             try:
-                text = (
-                    bytes(sent).decode() if name == "label" and bytes(sent) in (b"true", b"false") else read_text(sent)
-                )
+                is_json = name == "label" and bytes(sent)[:1] in (b"t", b"f", b"[", b"{")
+                text = bytes(sent).decode() if is_json else read_text(sent)
                 column.append(parse_time(text) if name == "time" and text is not None else text)
             except (ValueError, DataError, msgspec.DecodeError) as error:
                 raise RequestError(

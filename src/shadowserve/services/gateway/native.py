@@ -9,6 +9,7 @@ from msgspec import Raw
 
 from shadowserve.errors import DataError
 from shadowserve.models.core.graph import Problem
+from shadowserve.models.json_rows import Json
 from shadowserve.services.gateway import limits
 from shadowserve.services.gateway.bodies import parse, read_text
 from shadowserve.services.gateway.calls import Answer, Calls, Failure, Job, failure, new_id
@@ -24,6 +25,7 @@ class _Row(msgspec.Struct, gc=False):
     id: Raw = _ABSENT
     features: Raw = _ABSENT
     time: Raw = _ABSENT
+    candidates: Raw = _ABSENT
 
 
 class _Request(_Row, gc=False):
@@ -51,8 +53,16 @@ def _add(calls: Calls, row: _Row) -> Failure | None:
         return failure(row_id, [Problem(field, str(error))])
     calls.ids.append(row_id)
     calls.times.append(moment)
-    calls.features.append(row.features)
+    calls.features.append(row.features if row.candidates is _ABSENT else _with_candidates(row))
     return None
+
+
+def _with_candidates(row: _Row) -> Json:
+    """They are logged as one of the features, where challengers find them."""
+    sent = bytes(row.features)
+    if sent[:1] != b"{":
+        return sent
+    return b'%b%b"candidates":%b}' % (sent[:-1], b"," * bool(sent[1:-1].strip()), row.candidates)
 
 
 def _reply(results: list[Answer | Failure]) -> Reply:

@@ -1,8 +1,9 @@
 """The OpenAPI document, with each endpoint's own fields."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from shadowserve.models.candidates import MOST_CANDIDATES, field_name
 from shadowserve.models.inputs import Input
 from shadowserve.services.gateway import limits
 from shadowserve.services.gateway.endpoint import Endpoint
@@ -65,20 +66,33 @@ def _input(spec: Input) -> Schema:
     )
 
 
-def _schemas(endpoint: Endpoint) -> Schema:
-    required, optional = (
-        {spec.name: _input(spec) for spec in endpoint.inputs if spec.optional == wanted} for wanted in (False, True)
+def _features(inputs: Sequence[Input], name: Callable[[str], str] = str) -> Schema:
+    return _object(
+        *({name(spec.name): _input(spec) for spec in inputs if spec.optional == wanted} for wanted in (False, True))
     )
-    record, nullable = endpoint.record, {"type": ["number", "null"]}
-    prediction = {"type": "string", "enum": record.classes} if record.classes else _NUMBER
+
+
+def _schemas(endpoint: Endpoint) -> Schema:
+    record, nullable, row = endpoint.record, {"type": ["number", "null"]}, {"features": _features(endpoint.inputs)}
+    prediction: Schema = {"type": "string", "enum": record.classes} if record.classes else _NUMBER
+    label = prediction
     extras: Schema = {"reasons": _array(_TEXT)}
     if record.task == "multiclass":
         extras |= {"score": nullable, "probabilities": _object(dict.fromkeys(record.classes, _NUMBER))}
-    scores = {"score": nullable, "threshold": nullable} if record.task == "binary" else {}
+    scores = {"score": nullable, "threshold": nullable} if record.task in ("binary", "matching") else {}
+    if record.has_candidates:
+        subject, candidate = (
+            _features([one for one in endpoint.inputs if one.name.startswith("subject.") == is_subject], field_name)
+            for is_subject in (True, False)
+        )
+        candidates = _array(_object({"id": _TEXT, "features": candidate}), maxItems=MOST_CANDIDATES)
+        row, label, prediction = {"features": subject, "candidates": candidates}, _TEXT, _TEXT
+    if record.task == "ranking":
+        scores, label = {"results": _array(_object({"id": _TEXT, "score": _NUMBER}))}, _array(_TEXT)
     return {
-        f"{endpoint.name}.Row": _object({"features": _object(required, optional)}, {"id": _ID, "time": _TIME}),
+        f"{endpoint.name}.Row": _object(row, {"id": _ID, "time": _TIME}),
         f"{endpoint.name}.Answer": _object({"id": _TEXT, "prediction": prediction, "model": _TEXT} | scores, extras),
-        f"{endpoint.name}.Label": _object({"id": _ID, "label": prediction}, {"time": _TIME}),
+        f"{endpoint.name}.Label": _object({"id": _ID, "label": label}, {"time": _TIME}),
     }
 
 

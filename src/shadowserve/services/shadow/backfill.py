@@ -89,8 +89,8 @@ def failures(scores: pa.Table) -> int:
 
 @contextlib.contextmanager
 def claimed(project: Project, endpoint: str, model: str) -> Iterator[tuple[Store, Claim]]:
-    project.service_file(endpoint)
-    project.bundle(model)
+    if model not in project.service(endpoint).remotes():
+        project.bundle(model)
     store = catch_up(project, endpoint)
     with disk.locked(Path(project.data, "locks", f"backfill-{model.replace(':', '@')}")):
         yield store, Claim.take(store.scores, endpoint, model)

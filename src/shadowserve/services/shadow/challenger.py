@@ -9,7 +9,9 @@ import msgspec
 import numpy as np
 
 from shadowserve.errors import DeviceError, ShadowserveError
-from shadowserve.models.json_rows import JsonBinder
+from shadowserve.models.candidates import Ranker
+from shadowserve.models.inputs import RowError
+from shadowserve.models.json_rows import Json
 from shadowserve.models.model import Model
 from shadowserve.models.result import VALUE, Result
 from shadowserve.placement import ANYWHERE, CHALLENGER_GPU_MEGABYTES, Placement
@@ -20,6 +22,7 @@ from shadowserve.store.catalog import Catalog, EndpointRecord
 
 _TURN_SECONDS = 1.0
 _MOST_AT_ONCE = 2048
+_MOST_SENT = 256
 _MOST_MODELS = 256
 _RUNS_BETWEEN_TIMINGS = 500
 
@@ -45,59 +48,94 @@ def _record(reply: Reply, result: Result, model: Model, endpoint: EndpointRecord
     reply.errors.extend(errors)
 
 
-def _placement(project: Project, catalog: Catalog, endpoint: str, model: str) -> Placement:
-    """As it is now, whatever it was when the rows were logged. In the shadow, GPU memory always has a limit."""
+def _record_ranked(reply: Reply, row: Json, ranker: Ranker, endpoint: EndpointRecord, threshold: float | None) -> None:
+    prediction, score, scores, problem = None, None, None, None
     try:
-        placements = project.service(endpoint).placements()
-    except ShadowserveError:
-        placements = getattr(catalog.last_good(endpoint), "placements", {})
-    placement = placements.get(model, ANYWHERE)
-    return msgspec.structs.replace(placement, gpu_megabytes=placement.gpu_megabytes or CHALLENGER_GPU_MEGABYTES)
+        scored = ranker.score(row)
+        (prediction, score), scores = fit.choice(scored, endpoint.task, threshold), scored.scores.tolist()
+    except RowError as error:
+        problem = "; ".join(map(str, error.problems))
+    reply.predictions.append(prediction)
+    reply.scores.append(score)
+    reply.probabilities.append(scores)
+    reply.errors.append(problem)
 
 
-def serve(root: str, data: str) -> Callable[[bytes], bytes]:
-    project = Project(Path(root), Path(data))
-    catalog, next_timing = Catalog(project.data), dict[str, float]()
+class _Challengers:
+    def __init__(self, project: Project) -> None:
+        self._project, self._catalog, self._next_timing = project, Catalog(project.data), dict[str, float]()
+        self._bundle, self._remote = lru_cache(_MOST_MODELS)(self._load), lru_cache(_MOST_MODELS)(self._connect)
+        self._binder, self._ranker = lru_cache(_MOST_MODELS)(Model.binder_beside), dict[tuple[Model, str], Ranker]()
 
-    @lru_cache(_MOST_MODELS)
-    def load(name: str, placement: Placement) -> Model:
-        model = fit.load_bundle(project, name, placement)
-        catalog.add_model(fit.model_record(model))
+    def _load(self, name: str, placement: Placement) -> Model:
+        model = fit.load_bundle(self._project, name, placement)
+        self._catalog.add_model(fit.model_record(model))
         return model
 
-    @lru_cache(_MOST_MODELS)
-    def binder_for(model: Model, fields: tuple[str, ...]) -> JsonBinder:
-        return model.binder_beside(fields)
+    def _connect(self, name: str, settings: str, endpoint: EndpointRecord, batch_rows: int) -> Model:
+        from shadowserve.services.shadow.remote import remote_model
 
-    def score(request: Request) -> Reply:
+        remote = self._project.service(endpoint.name).remotes()[name]
+        self._catalog.add_model(record := fit.remote_record(name, remote))
+        return remote_model(self._catalog.model(name) or record, remote, endpoint, batch_rows, self._project.data)
+
+    def _model(self, name: str, endpoint: EndpointRecord) -> Model:
+        """As the endpoint's file has it now, so no row goes to a server that was taken out of it.
+
+        In the shadow, GPU memory always has a limit.
+        """
         try:
-            release = catalog.releases()[request.release]
-            model = load(request.model, _placement(project, catalog, release.endpoint, request.model))
-            endpoint = catalog.endpoint(release.endpoint)
+            service = self._project.service(endpoint.name)
+            placements, remotes = service.placements(), service.remotes()
+        except ShadowserveError:
+            placements, remotes = getattr(self._catalog.last_good(endpoint.name), "placements", {}), {}
+        placement = placements.get(name, ANYWHERE)
+        if name in remotes:
+            return self._remote(name, remotes[name].model_dump_json(), endpoint, placement.batch_rows)
+        return self._bundle(
+            name, msgspec.structs.replace(placement, gpu_megabytes=placement.gpu_megabytes or CHALLENGER_GPU_MEGABYTES)
+        )
+
+    def score(self, request: Request) -> Reply:
+        try:
+            release = self._catalog.releases()[request.release]
+            endpoint = self._catalog.endpoint(release.endpoint)
             assert endpoint is not None
-            fit.class_order(model, endpoint)
+            fit.class_order(model := self._model(request.model, endpoint), endpoint)
         except (ShadowserveError, OSError) as error:
             return Reply(refusal=str(error))
-        reply, binder = (
-            Reply(record=fit.model_record(model), device=model.site.device),
-            binder_for(model, release.fields),
+        reply = Reply(record=fit.model_record(model), device=model.site.device)
+        rows, binder = (
+            msgspec.json.decode(request.features, type=list[msgspec.Raw]),
+            self._binder(model, release.fields),
         )
-        rows = msgspec.json.decode(request.features, type=list[msgspec.Raw])
-        started, size, sound = time.thread_time(), 1, None
-        while (done := len(reply.errors)) < len(rows) and time.thread_time() - started < _TURN_SECONDS:
+        is_here = model.site.device != "remote"
+        clock = time.thread_time if model.site.device == "cpu" else time.monotonic
+        started, size, sound = clock(), 1, None
+        while (done := len(reply.errors)) < len(rows) and clock() - started < _TURN_SECONDS:
+            if endpoint.has_candidates:
+                if (model, request.release) not in self._ranker:
+                    self._ranker[model, request.release] = fit.ranker(model, endpoint, release)
+                threshold = getattr(release.shadows().get(model.name), "threshold", None)
+                _record_ranked(reply, rows[done], self._ranker[model, request.release], endpoint, threshold)
+                continue
             part = rows[done : done + size]
             _record(reply, model.score_json(part, binder), model, endpoint)
             sound = sound or (part[0] if reply.errors[done] is None else None)
-            size = min(size * 4, _MOST_AT_ONCE)
-        if sound is None or time.monotonic() < next_timing.get(model.name, 0):
+            size = min(size * 4, _MOST_AT_ONCE if is_here else _MOST_SENT)
+        if sound is None or not is_here or time.monotonic() < self._next_timing.get(model.name, 0):
             return reply
         seconds = model.seconds_for([sound], binder)
-        next_timing[model.name] = time.monotonic() + _RUNS_BETWEEN_TIMINGS * seconds
+        self._next_timing[model.name] = time.monotonic() + _RUNS_BETWEEN_TIMINGS * seconds
         return msgspec.structs.replace(reply, seconds=seconds)
+
+
+def serve(root: str, data: str) -> Callable[[bytes], bytes]:
+    challengers = _Challengers(Project(Path(root), Path(data)))
 
     def handle(message: bytes) -> bytes:
         try:
-            reply = score(msgspec.msgpack.decode(message, type=Request))
+            reply = challengers.score(msgspec.msgpack.decode(message, type=Request))
         except DeviceError as error:  # no row is to blame, so they all wait
             reply = Reply(refusal=str(error))
         except Exception as error:

@@ -1,0 +1,231 @@
+"""Object detection, by COCO's rules: pycocotools matches the boxes, at most 100 for each image and class.
+
+Mean average precision is over the classes that occur and the IoU levels 0.5 to 0.95, interpolated at 101 recalls.
+Its interval is that of the same figure without interpolation. The unit is an image.
+"""
+
+import contextlib
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shadowserve.errors import DataError, listing
+from shadowserve.eval.options import TableOptions
+from shadowserve.eval.rows import Judged, Numbers
+from shadowserve.eval.tallies import Pile
+from shadowserve.eval.tasks.base import Metric, Summary
+from shadowserve.eval.tasks.units import OfSums, Positions, Units, UnitTask, stops, sum_by, summary_of_sums
+from shadowserve.extras import extra
+from shadowserve.files.boxes import Boxes, read_boxes
+from shadowserve.names import class_key
+
+with extra("vision", "--task detection"):
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+_LEVELS, _RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
+_AVERAGES = {"map": slice(0, 10), "map_50": slice(0, 1), "map_75": slice(5, 6)}
+METRICS = dict.fromkeys((*_AVERAGES, "precision", "recall", "f1", "mean_iou"), Metric())
+_NO_BOXES = "no image has a box"
+
+
+@dataclass(frozen=True)
+class _Matches:
+    """A model's boxes by class, and in it from the surest. The last level of IoU is the one that was asked for."""
+
+    images: Positions
+    classes: Positions
+    confidences: Numbers
+    hits: NDArray[np.bool_]  # a line per level
+    misses: NDArray[np.bool_]  # a box in a crowd is neither
+    overlaps: Numbers  # with the box that it matches at the last level
+
+
+def _coco(images: int, classes: int, boxes: Boxes, places: tuple[Positions, Positions]) -> Any:
+    lines = zip(*(one.tolist() for one in (*places, boxes.boxes, boxes.confidences, boxes.is_crowd)), strict=True)
+    names, coco = ("image_id", "category_id", "bbox", "score", "iscrowd"), COCO()
+    annotations = [dict(zip(names, line, strict=True), id=number, area=1) for number, line in enumerate(lines, start=1)]
+    coco.dataset = {
+        "images": [{"id": at} for at in range(images)],
+        "categories": [{"id": at} for at in range(classes)],
+        "annotations": annotations,
+    }
+    coco.createIndex()
+    return coco
+
+
+def overlaps(first: Numbers, second: Numbers) -> Numbers:
+    """The intersection over the union, for each line's two boxes of x, y, width and height."""
+    ends = np.minimum(first[:, :2] + first[:, 2:], second[:, :2] + second[:, 2:])
+    shared = (ends - np.maximum(first[:, :2], second[:, :2])).clip(0).prod(axis=1)
+    return np.asarray(shared / np.maximum(first[:, 2:].prod(axis=1) + second[:, 2:].prod(axis=1) - shared, 1e-300))
+
+
+def _match(
+    truth: Any, found: Any, true_boxes: Numbers, boxes: Boxes, places: tuple[Positions, Positions], level: float
+) -> _Matches:
+    matcher = COCOeval(truth, found, "bbox")
+    matcher.params.iouThrs, matcher.params.areaRng, matcher.params.maxDets = np.append(_LEVELS, level), [[0, 2]], [100]
+    matcher.evaluate()
+    parts = [one for one in matcher.evalImgs if one is not None]
+    lines = np.array([number - 1 for one in parts for number in one["dtIds"]], np.intp)
+    partners, ignored = (
+        np.hstack([np.zeros((11, 0)), *(one[key] for one in parts)]) for key in ("dtMatches", "dtIgnore")
+    )
+    order = np.lexsort((-boxes.confidences[lines], places[1][lines]))
+    lines, partners, counts = lines[order], partners[:, order].astype(np.intp), ignored[:, order] == 0
+    shared = overlaps(boxes.boxes[lines], np.vstack([np.zeros(4), true_boxes])[partners[-1]])
+    return _Matches(
+        places[0][lines],
+        places[1][lines],
+        boxes.confidences[lines],
+        (partners > 0) & counts,
+        (partners == 0) & counts,
+        shared,
+    )
+
+
+def _average_precision(hits: Numbers, misses: Numbers, true: float) -> tuple[Numbers, Numbers, Numbers]:
+    """For one class, at each level: the figure, how each box's weight raises it, and how a true box's lowers it."""
+    right, flagged = hits.cumsum(axis=1), np.maximum((hits + misses).cumsum(axis=1), 1e-300)
+    precision = right / flagged
+    best = np.maximum.accumulate(np.pad(precision, ((0, 0), (0, 1)))[:, ::-1], axis=1)[:, ::-1]
+    values = np.array(
+        [line[np.searchsorted(recall, _RECALLS)].mean() for line, recall in zip(best, right / true, strict=True)]
+    )
+    pull, drag = ((hits * one / flagged)[:, ::-1].cumsum(axis=1)[:, ::-1] for one in (1.0, precision))
+    effects = ((hits > 0) * (precision + pull - drag) - (misses > 0) * drag) / true
+    return values, effects, (hits * precision).sum(axis=1) / true**2
+
+
+class _Detector:
+    def __init__(
+        self, matches: Mapping[str, _Matches], true: tuple[Positions, Positions], images: int, classes: Sequence[str]
+    ) -> None:
+        self._matches, self._true, self._images, self._classes = matches, true, images, classes
+
+    def _by_image(self, images: Positions, values: Any = None) -> Numbers:
+        return sum_by(images, values, self._images)
+
+    def _averages(self, found: _Matches, weights: Numbers) -> tuple[dict[str, Numbers], dict[str, Numbers]]:
+        """By class, the average precision at each level; and for each mean of those, each image's influence."""
+        images, classes = self._true
+        totals, by_class = np.bincount(classes, weights[images], len(self._classes)), {}
+        effects, losses = np.zeros((10, len(found.images))), np.zeros((10, len(self._classes)))
+        for kind in np.flatnonzero(totals).tolist():
+            own = np.arange(*np.searchsorted(found.classes, [kind, kind + 1]))
+            own = own[weights[found.images[own]] > 0]
+            hits, misses = (one[:10, own] * weights[found.images[own]] for one in (found.hits, found.misses))
+            by_class[self._classes[kind]], effects[:, own], losses[:, kind] = _average_precision(
+                hits, misses, totals[kind]
+            )
+        influences = {
+            name: (
+                self._by_image(found.images, effects[levels].mean(axis=0))
+                - self._by_image(images, losses[levels].mean(axis=0)[classes])
+            )
+            / len(by_class)
+            for name, levels in _AVERAGES.items()
+            if by_class
+        }
+        return by_class, influences
+
+    def summarise(self, model: Judged, positions: Positions, weights: Numbers) -> Summary:
+        found, each = self._matches[model.name], self._by_image(positions, weights)
+        is_kept, true = found.confidences >= model.cut, self._by_image(self._true[0])
+        hits, misses, shared = (
+            self._by_image(found.images, one * is_kept)
+            for one in (found.hits[-1], found.misses[-1], found.hits[-1] * found.overlaps)
+        )
+        figures = {
+            "precision": OfSums(np.column_stack([hits, hits + misses]), "no box reaches the threshold"),
+            "recall": OfSums(np.column_stack([hits, true]), _NO_BOXES),
+            "f1": OfSums(np.column_stack([2 * hits, hits + misses + true]), _NO_BOXES),
+            "mean_iou": OfSums(np.column_stack([shared, hits]), "no box is matched"),
+        }
+        by_class, influences = self._averages(found, each)
+
+        def details() -> dict[str, Any]:
+            order, cuts = np.argsort(found.confidences), stops(found.confidences[each[found.images] > 0])
+            right, wrong = (
+                Pile(found.confidences[order], (one[-1] * each[found.images])[order]).at_or_above(cuts)
+                for one in (found.hits, found.misses)
+            )
+            with np.errstate(invalid="ignore"):
+                columns = {"threshold": cuts, "tp": right, "fp": wrong, "fn": each @ true - right}
+                columns |= {"precision": right / (right + wrong), "recall": right / (each @ true)}
+            return {
+                "stops": {name: column.tolist() for name, column in columns.items()},
+                "average_precision_by_class": {name: float(levels.mean()) for name, levels in by_class.items()},
+            }
+
+        counted = summary_of_sums(figures, positions, weights, details)
+
+        def influence(labels: Numbers, scores: Numbers) -> Iterator[tuple[str, Numbers]]:
+            yield from counted.influence(labels, scores)
+            yield from ((name, one[scores.astype(np.intp)]) for name, one in influences.items())
+
+        means = {
+            name: float(np.mean([one[levels] for one in by_class.values()])) if by_class else _NO_BOXES
+            for name, levels in _AVERAGES.items()
+        }
+        return Summary({**means, **counted.values}, influence, counted.details)
+
+
+def read(path: Path, options: TableOptions) -> Units:
+    """`path` has the true boxes, and each score is the file of one model's."""
+    if not 0 < options.iou < 1:
+        raise DataError(f"--iou lies between 0 and 1, and {options.iou:g} does not.")
+    truth, models = read_boxes(path), {name: read_boxes(Path(name)) for name in options.scores}
+    names = truth.fields[0].to_pylist()
+    # In COCO's order, which settles ties.
+    fields = truth.fields.take(sorted(range(len(names)), key=lambda at: (len(names[at] or ""), names[at] or "")))
+    images = {name: at for at, name in enumerate(fields[0].to_pylist())}
+    for image in fields["file_name"].to_pylist() if "file_name" in fields.column_names else ():
+        images.setdefault(image, len(images) - len(names))
+    known = {
+        class_key(name): name
+        for name in (*truth.class_names.values(), *(truth.class_names.get(one, one) for one in truth.classes))
+    }
+    classes, strangers = {key: at for at, key in enumerate(known)}, set[str]()
+
+    def places(boxes: Boxes, name: str) -> tuple[Positions, Positions]:
+        if unknown := [image for image in dict.fromkeys(boxes.images) if image not in images]:
+            raise DataError(f"{name} has boxes in images that {path.name} does not list: {listing(unknown, 5)}.")
+        keys = {
+            one: class_key(boxes.class_names.get(one) or truth.class_names.get(one, one)) for one in set(boxes.classes)
+        }
+        strangers.update(one for one, key in keys.items() if key not in known)
+        kinds = [classes.setdefault(keys[one], len(classes)) for one in boxes.classes]
+        return np.array([images[one] for one in boxes.images], np.intp), np.array(kinds, np.intp)
+
+    true, placed, matches = places(truth, path.name), {name: places(one, name) for name, one in models.items()}, {}
+    with contextlib.redirect_stdout(io.StringIO()):  # pycocotools reports its progress there
+        for name, boxes in models.items():
+            if not np.isfinite(boxes.confidences).all():
+                raise DataError(
+                    f"Every box of {name} needs a confidence. The file of true boxes comes first, without --score."
+                )
+            pair = (_coco(len(names), len(classes), *one) for one in ((truth, true), (boxes, placed[name])))
+            matches[name] = _match(next(pair), next(pair), truth.boxes, boxes, placed[name], options.iou)
+    counted = true[0][~truth.is_crowd], true[1][~truth.is_crowd]
+    detector, everywhere = (
+        _Detector(matches, counted, len(names), [known.get(key, key) for key in classes]),
+        np.ones(len(names), bool),
+    )
+    warnings = [
+        f"{path.name} has no box of the classes {listing(sorted(strangers))}, so boxes of those are all wrong."
+    ] * bool(strangers)
+    return Units(
+        UnitTask(METRICS, "map", detector.summarise),
+        fields,
+        everywhere,
+        dict.fromkeys(models, everywhere),
+        options.threshold_by_score(),
+        warnings,
+    )
