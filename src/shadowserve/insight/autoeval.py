@@ -54,7 +54,7 @@ def auto_eval(scoring: Scoring, labelled: Cases, others: Cases) -> Guess | None:
     embeddings = [scoring(rows).embeddings for rows in sets if model.embeds]
     counts = _HEAVY_COPIES if model.is_heavy else _COPIES
     for pool, count in zip(pools, counts, strict=True):
-        for level in np.linspace(0, 1, count):
+        for level in np.linspace(0, 1, count).tolist():
             chosen = drawn(pool)
             sets.append(shifted([labelled.fields[at] for at in chosen], model.inputs, level, random))
             answers = scoring(sets[-1])
