@@ -10,6 +10,7 @@ from ruamel.yaml.error import YAMLError
 
 from shadowserve.errors import ProjectError
 from shadowserve.names import as_text
+from shadowserve.versions import check_version
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -41,6 +42,9 @@ def read_settings(path: Path, kind: type[Settings]) -> Settings:
 
 
 def check_settings(document: Any, path: Path, kind: type[Settings]) -> Settings:
+    if isinstance(document, dict):
+        document = dict(document)
+        check_version("configuration", document.pop("format", 1), f"{path.parent.name}/{path.name}")
     try:
         return kind.model_validate(document or {})
     except pydantic.ValidationError as error:

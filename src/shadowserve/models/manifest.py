@@ -11,8 +11,9 @@ from shadowserve.errors import BundleError
 from shadowserve.models.inputs import Input
 from shadowserve.models.media import NetworkSteps
 from shadowserve.models.preprocessing.steps import Preprocessing
+from shadowserve.versions import VERSIONS, check_version
 
-FORMAT = 1
+FORMAT = VERSIONS["bundle"]
 MANIFEST = "model.yaml"
 GOLDEN = "golden.json"
 REFERENCE = "reference.json"
@@ -68,10 +69,7 @@ def read_manifest(folder: Path) -> Manifest:
         raise BundleError(f"{folder} is not a bundle: it has no {MANIFEST}. A bundle is models/<name>/<version>.")
     try:
         document = msgspec.yaml.decode(path.read_bytes(), type=dict[str, object])
-        if document.get("format", FORMAT) != FORMAT:
-            raise BundleError(
-                f"{folder} has bundle format {document['format']}, and this Shadowserve reads {FORMAT}. Upgrade it."
-            )
+        check_version("bundle", document.get("format", FORMAT), folder, BundleError)
         manifest = msgspec.convert(document, Manifest)
     except msgspec.MsgspecError as error:
         raise BundleError(f"{path} is damaged: {error}") from None

@@ -3,7 +3,10 @@
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache
 from itertools import accumulate
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -11,13 +14,16 @@ from shadowserve.errors import ShadowserveError
 from shadowserve.project import Project
 from shadowserve.services import notices
 from shadowserve.services.fleet import Reporter, sealed_store, shadows
-from shadowserve.store import journal, mirror
-from shadowserve.store.catalog import Release
+from shadowserve.store import journal
+from shadowserve.store.catalog import Release, Role
 from shadowserve.store.exchange import conflicts
-from shadowserve.store.queries import endpoint_views
 from shadowserve.store.replicas import ModelNotice, replicas
 from shadowserve.store.sealer import set_aside
 from shadowserve.store.tables import Store
+from shadowserve.store.totals import ModelTotals, Totals, totals
+
+if TYPE_CHECKING:
+    from shadowserve.services.releases import Planner
 
 
 class ModelStatus(msgspec.Struct, frozen=True):
@@ -62,27 +68,6 @@ class Status(msgspec.Struct, frozen=True):
     replicas: list[dict[str, object]]  # of a shared store
 
 
-_COUNTS = """
-    SELECT model, count(*) - count(error), count(error), arg_max(error, received)
-    FROM (SELECT model, NULL AS error, received FROM predictions UNION ALL SELECT model, error, received FROM scores)
-    GROUP BY model
-"""
-
-
-def _release(
-    project: Project, store: Store, name: str, notice: notices.EndpointNotice | None
-) -> tuple[Release | None, str | None]:
-    """What the gateway serves or, if none is running, what it would."""
-    if notice is not None:
-        return store.catalog.releases().get(notice.release or ""), notice.problem
-    from shadowserve.services.releases import Planner
-
-    try:
-        return Planner(project, store.catalog).plan(name).release, None
-    except ShadowserveError as error:
-        return store.catalog.last_good(name), str(error)
-
-
 def _latency(workers: Sequence[notices.WorkerNotice], name: str) -> Latency | None:
     histograms = (item for worker in workers for item in worker.tallies.histograms.get("request_seconds", {}).items())
     buckets = [counts for key, (counts, _) in histograms if key.startswith(f"{name}\t")]
@@ -92,54 +77,72 @@ def _latency(workers: Sequence[notices.WorkerNotice], name: str) -> Latency | No
     return Latency(*(bounds[bisect_left(running, share * running[-1])] for share in (0.5, 0.99)))
 
 
-def _endpoint(project: Project, store: Store, name: str, workers: Sequence[notices.WorkerNotice]) -> EndpointStatus:
-    notice = next((worker.endpoints[name] for worker in workers if name in worker.endpoints), None)
-    release, problem = _release(project, store, name, notice)
-    with endpoint_views(store, name) as connection:
-        counts = {model: rest for model, *rest in connection.execute(_COUNTS).fetchall()}
-        logged, labels = connection.execute(
-            "SELECT (SELECT count(*) FROM predictions), count(DISTINCT id) FROM imports"
-        ).fetchall()[0]
-    pending, states, models = mirror.pending(store, name), shadows(project.data), []
-    groups = (
-        {"champion": [release.champion], "split": release.split, "challenger": release.challengers} if release else {}
-    )
-    for kind, roles in groups.items():
-        for role in roles:
-            rows, failed, last_error = counts.get(role.model, (0, 0, None))
-            shadow = states.get(role.model, ModelNotice())
-            failure = shadow.failure if pending.get(role.model) else None
-            try:
-                if (
-                    not (project.root / "models" / role.model.replace(":", "/")).is_dir()
-                    and role.model not in project.service(name).remotes()
-                ):
-                    project.bundle(role.model)
-            except ShadowserveError as error:
-                failure = str(error)
-            models.append(
-                ModelStatus(
-                    role.model,
-                    kind,
-                    role.threshold,
-                    role.share,
-                    rows,
-                    failed,
-                    pending.get(role.model, 0),
-                    shadow.lag_seconds() if pending.get(role.model) else 0.0,
-                    shadow.seconds,
-                    failure,
-                    last_error,
-                    (notice.devices if notice else {}).get(role.model, shadow.device),
-                )
-            )
-    return EndpointStatus(
-        name, None if release is None else release.id, problem, logged, labels, models, _latency(workers, name)
-    )
+class _Inquiry:
+    """What all endpoints share is read once."""
+
+    def __init__(self, project: Project, store: Store, workers: Sequence[notices.WorkerNotice]) -> None:
+        self._project, self._catalog, self._workers = project, store.catalog, workers
+        self._shadows = shadows(project.data)
+
+    @cached_property
+    def _planner(self) -> "Planner":
+        from shadowserve.services.releases import Planner, on_device
+
+        return Planner(self._project, self._catalog, lru_cache(8)(on_device(self._project, "cpu")))
+
+    def _release(self, name: str, notice: notices.EndpointNotice | None) -> tuple[Release | None, str | None]:
+        """What the gateway serves or, if none is running, what it would."""
+        if notice is not None:
+            return self._catalog.releases().get(notice.release or ""), notice.problem
+        try:
+            return self._planner.plan(name).release, None
+        except ShadowserveError as error:
+            return self._catalog.last_good(name), str(error)
+
+    def _absence(self, endpoint: str, model: str) -> str | None:
+        try:
+            self._project.bundle(model)
+        except ShadowserveError as error:
+            with suppress(ShadowserveError):
+                if model in self._project.service(endpoint).remotes():
+                    return None
+            return str(error)
+        return None
+
+    def _model(self, endpoint: str, kind: str, role: Role, own: ModelTotals, device: str | None) -> ModelStatus:
+        shadow = self._shadows.get(role.model, ModelNotice())
+        return ModelStatus(
+            role.model,
+            kind,
+            role.threshold,
+            role.share,
+            own.rows,
+            own.failed,
+            own.pending,
+            shadow.lag_seconds() if own.pending else 0.0,
+            shadow.seconds,
+            self._absence(endpoint, role.model) or (shadow.failure if own.pending else None),
+            own.last_error,
+            device or shadow.device,
+        )
+
+    def endpoint(self, name: str, own: Totals) -> EndpointStatus:
+        notice = next((worker.endpoints[name] for worker in self._workers if name in worker.endpoints), None)
+        (release, problem), latency = self._release(name, notice), _latency(self._workers, name)
+        if release is None:
+            return EndpointStatus(name, None, problem, own.logged, own.labels, [], latency)
+        groups = {"champion": [release.champion], "split": release.split, "challenger": release.challengers}
+        models = [
+            self._model(name, kind, role, own.models[role.model], notice.devices.get(role.model) if notice else None)
+            for kind, roles in groups.items()
+            for role in roles
+        ]
+        return EndpointStatus(name, release.id, problem, own.logged, own.labels, models, latency)
 
 
 def endpoint_status(project: Project, name: str) -> EndpointStatus:
-    return _endpoint(project, sealed_store(project), name, notices.live_workers(project.data))
+    own = totals(store := sealed_store(project), [name])[name]
+    return _Inquiry(project, store, notices.live_workers(project.data)).endpoint(name, own)
 
 
 def status(project: Project) -> Status:
@@ -153,12 +156,12 @@ def status(project: Project) -> Status:
         others = [one.document() for one in replicas(store.bucket)]
     except Exception as error:  # status must work when nothing else does
         problems.append(f"The journal cannot be sealed: {error}")
-    endpoints = []
-    for name in project.endpoints():
-        try:
-            endpoints.append(_endpoint(project, store, name, workers))
-        except Exception as error:
-            endpoints.append(EndpointStatus(name, None, f"Its log cannot be read: {error}", 0, 0, []))
+    try:
+        counted, inquiry = totals(store, project.endpoints()), _Inquiry(project, store, workers)
+        endpoints = [inquiry.endpoint(name, own) for name, own in counted.items()]
+    except Exception as error:
+        problem = f"Its log cannot be read: {error}"
+        endpoints = [EndpointStatus(name, None, problem, 0, 0, []) for name in project.endpoints()]
     return Status(
         bool(workers),
         len(workers),

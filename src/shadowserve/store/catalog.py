@@ -10,8 +10,7 @@ from shadowserve.disk import replacing, write_once
 from shadowserve.errors import ProjectError, listing
 from shadowserve.names import plain
 from shadowserve.placement import ANYWHERE, Placement
-
-FORMAT = 1
+from shadowserve.versions import check_version, stamp
 
 NEW = "new"  # matching's answer and label for a subject that is none of the known entities
 
@@ -86,16 +85,11 @@ class Release(msgspec.Struct, frozen=True, omit_defaults=True):
         return {role.model: role for role in (*self.challengers, *live)}
 
 
-def check_format(content: bytes, place: object) -> None:
-    if (written := content.strip().decode(errors="replace")) != str(FORMAT):
-        raise ProjectError(f"{place} has data format {written}, and this Shadowserve reads {FORMAT}. Upgrade it.")
-
-
 class Catalog:
     def __init__(self, data: Path) -> None:
         self._folder = data / "catalog"
         self._releases: dict[str, Release] = {}
-        check_format(write_once(data / "format", str(FORMAT).encode()), data)
+        check_version("store", write_once(data / "format", stamp("store")), data)
 
     def _path(self, kind: str, name: str) -> Path:
         return self._folder / kind / f"{name.replace(':', '@')}.json"

@@ -10,7 +10,7 @@ import msgspec
 
 from shadowserve import disk
 from shadowserve.store.bucket import Bucket, shared_bucket
-from shadowserve.store.catalog import FORMAT, check_format
+from shadowserve.versions import check_version, stamp
 
 _KINDS = ("endpoints", "models", "releases")
 _LISTING_SECONDS = 5.0
@@ -31,7 +31,7 @@ class Exchange:
             shared = set(msgspec.json.decode(self._record.read_bytes()) if self._record.exists() else ())
             names = {f"catalog/{kind}/{path.name}" for kind in _KINDS for path in self._own(kind)}
             if self._listed is None:
-                check_format(bucket.write_once("format", str(FORMAT).encode()), bucket.address)
+                check_version("store", bucket.write_once("format", stamp("store")), bucket.address)
             if at_once or self._listed is None or time.monotonic() - self._listed > _LISTING_SECONDS:
                 names.update(bucket.names("catalog"))
                 self._listed = time.monotonic()

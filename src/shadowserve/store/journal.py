@@ -18,8 +18,9 @@ from pathlib import Path
 import msgspec
 
 from shadowserve import disk
+from shadowserve.versions import check_version, stamp
 
-MARKER = b"\xc1SJ\x01"  # MessagePack never uses 0xc1; the last byte is the format's version
+MARKER = b"\xc1SJ\x01"  # MessagePack never uses 0xc1
 HEADER = struct.Struct("<4sII")
 _SEGMENT_SECONDS = 2.0
 _PROBE_BYTES = 65_536
@@ -48,7 +49,9 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
 
 def source(data: Path) -> str:
     """The name of this machine's journal. With a row's sequence number, it is the row's key."""
-    return disk.write_once(data / "journal" / "source", uuid.uuid4().hex[:16].encode()).decode()
+    folder = data / "journal"
+    check_version("journal", disk.write_once(folder / "format", stamp("journal")), folder)
+    return disk.write_once(folder / "source", uuid.uuid4().hex[:16].encode()).decode()
 
 
 def slots(data: Path) -> list[Path]:

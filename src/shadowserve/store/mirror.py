@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -43,22 +43,21 @@ def mirrored(rows: pa.Table | pa.RecordBatch, model: str, shares: Mapping[str, f
     return np.where((_draws(rows["sequence"].to_numpy(), model) < share) & ~is_own, share, 0.0)
 
 
-def pending_by_source(store: Store, endpoint: str) -> dict[str, dict[str, int]]:
-    """For each machine and model, how many of an endpoint's sealed rows are yet to be scored."""
-    releases = {key: release for key, release in store.catalog.releases().items() if release.endpoint == endpoint}
-    shares, found = shares_by_model(releases), dict[str, dict[str, int]]()
+def pending_by_source(store: Store, endpoints: Collection[str]) -> dict[str, Counter[tuple[str, str]]]:
+    """For each machine, how many sealed rows are yet to be scored, by endpoint and model."""
+    releases = {key: release for key, release in store.catalog.releases().items() if release.endpoint in endpoints}
+    shares, found = shares_by_model(releases), dict[str, Counter[tuple[str, str]]]()
     for source in {store.source, *(one.source for one in replicas(store.bucket))} if shares else ():
-        counts, sealed = found.setdefault(source, dict.fromkeys(shares, 0)), store.sealed(source)
+        counts, sealed = found.setdefault(source, Counter()), store.sealed(source)
         for model, own in shares.items() if sealed else ():
             if (start := store.scores.mark(scored_mark(source, model)) or 0) < sealed:
                 predicate = f"source = {quoted(source)} AND sequence >= {start} AND {among('release', own)}"
-                batches = store.predictions.scan(COLUMNS, predicate)
-                counts[model] = sum(int(np.count_nonzero(mirrored(batch, model, own))) for batch in batches)
+                for batch in store.predictions.scan(COLUMNS, predicate):
+                    for one in batch["release"].filter(mirrored(batch, model, own) > 0).value_counts().to_pylist():
+                        counts[releases[one["values"]].endpoint, model] += one["counts"]
     return found
 
 
 def pending(store: Store, endpoint: str) -> dict[str, int]:
-    totals = Counter[str]()
-    for counts in pending_by_source(store, endpoint).values():
-        totals.update(counts)
-    return totals
+    totals = sum(pending_by_source(store, [endpoint]).values(), Counter[tuple[str, str]]())
+    return {model: count for (_, model), count in totals.items()}

@@ -51,14 +51,13 @@ def catch_up(project: Project, *endpoints: str, score: bool = True, only_own: bo
     A running gateway's scorer is waited for. Otherwise the scoring is done here.
     """
     store = sealed_store(project)
-    for endpoint in endpoints if score else ():
-        for source, counts in mirror.pending_by_source(store, endpoint).items():
-            models, target = [model for model, count in counts.items() if count], store.sealed(source)
-            attempt = _own_rows if source == store.source else _other_rows
-            while models and (source == store.source or not only_own):
-                with contextlib.suppress(OvertakenError):
-                    if attempt(project, source, models, target):
-                        break
-                time.sleep(0.05)
+    for source, counts in mirror.pending_by_source(store, endpoints if score else ()).items():
+        models, target = sorted({model for _, model in counts}), store.sealed(source)
+        attempt = _own_rows if source == store.source else _other_rows
+        while models and (source == store.source or not only_own):
+            with contextlib.suppress(OvertakenError):
+                if attempt(project, source, models, target):
+                    break
+            time.sleep(0.05)
     store.scores.refresh()
     return store

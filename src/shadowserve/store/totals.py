@@ -1,0 +1,52 @@
+"""How much the store holds for each endpoint. All share its files, so one scan counts them all."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from shadowserve.store import mirror
+from shadowserve.store.queries import relation
+from shadowserve.store.sql import among, database
+from shadowserve.store.tables import Store
+
+_RESULTS = """
+    SELECT endpoint, model, count(*) FILTER (is_answer), count(*) - count(error), count(error), arg_max(error, received)
+    FROM (SELECT endpoint, model, true AS is_answer, NULL AS error, received FROM predictions
+          UNION ALL SELECT endpoint, model, false, error, received FROM scores)
+    GROUP BY ALL
+"""
+
+
+@dataclass
+class ModelTotals:
+    rows: int = 0  # answered or scored
+    failed: int = 0
+    last_error: str | None = None
+    pending: int = 0
+
+
+@dataclass
+class Totals:
+    logged: int = 0
+    labels: int = 0
+    models: defaultdict[str, ModelTotals] = field(default_factory=lambda: defaultdict(ModelTotals))
+
+
+def totals(store: Store, endpoints: Collection[str]) -> dict[str, Totals]:
+    found, own = {name: Totals() for name in endpoints}, among("endpoint", endpoints)
+    if not found:
+        return found
+    store.refresh()
+    with database(store.data) as connection:
+        for table in (store.predictions, store.scores, store.labels):
+            connection.execute(f"CREATE VIEW {table.name} AS FROM {relation(connection, table, own)} WHERE {own}")
+        for name, model, answered, *results in connection.execute(_RESULTS).fetchall():
+            found[name].logged += answered
+            found[name].models[model] = ModelTotals(*results)
+        for name, count in connection.execute("SELECT endpoint, count(DISTINCT id) FROM labels GROUP BY 1").fetchall():
+            found[name].labels = count
+    store.exchange(at_once=True)  # after the rows, so that it has all that they refer to
+    owed = sum(mirror.pending_by_source(store, endpoints).values(), Counter[tuple[str, str]]())
+    for (name, model), count in owed.items():
+        found[name].models[model].pending = count
+    return found
