@@ -62,7 +62,8 @@ def _seconds(call):
 
 
 def _command(folder, text):
-    return cost(*SHADOWSERVE, *text.split(), cwd=folder, statuses=(0, 1)).seconds
+    statuses = (0, 1) if text.startswith(("check", "monitor")) else (0,)
+    return cost(*SHADOWSERVE, *text.split(), cwd=folder, statuses=statuses).seconds
 
 
 def _models(folder, shape, rows, labels):
@@ -98,7 +99,7 @@ def _serving(folder, shape, rows, labels):
     for at in range(shape.endpoints):
         write_service(folder, f"e{at}", 'champion: {model: "old:1"}\nchallengers: [{model: "new:1"}]\nentity: who')
     write_service(folder, "idle", 'champion: {model: "new:1"}')
-    write_service(folder, "e0", "segments: [branch]\nchecks: [{name: same, add: {f5: 0}}]", "eval")
+    write_service(folder, "e0", "segments: [branch]\nchecks: [{name: more, add: {f5: 1}}]", "eval")
     started = time.perf_counter()
     with Gateway(folder, probe="/readyz") as gateway:
         yield "`serve` is ready, s", time.perf_counter() - started

@@ -78,7 +78,6 @@ def world(tmp_path_factory):
 
     service = 'champion: {model: "scorecard:1"}\nchallengers: [{model: "boosted:1"}, {model: "new:1"}]\n'
     write_service(folder, "loans", service + "classes: {positive: default, negative: repaid}\nentity: customer")
-    write_service(folder, "loans", "checks: [{name: same, add: {age: 0}}]", "eval")
     ids, names = [f"a-{at}" for at in range(len(rows))], np.array(["repaid", "default"])[defaults]
     with Log(folder, "loans") as log:
         log.write(ids, lending.as_requests(rows.assign(customer=[f"C-{at}" for at in range(len(rows))])))

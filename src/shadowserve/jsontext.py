@@ -1,6 +1,7 @@
 """JSON as Python and Java really write it, with bare NaN and Infinity."""
 
 import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -25,3 +26,9 @@ def standard_json(text: bytes) -> bytes:
     if b"NaN" not in text and b"Infinity" not in text:
         return text
     return _TOKEN.sub(lambda match: match[1] or _STANDARD[match[0]], text)
+
+
+def by_field(rows: Sequence[Mapping[str, Any]], names: Collection[str]) -> dict[str, tuple[Any, ...]]:
+    """Each field's values, with None for an absent one. Reading a row at a time keeps wide rows in the cache."""
+    columns = zip(*(tuple(map(row.get, names)) for row in rows), strict=True) if rows else [()] * len(names)
+    return dict(zip(names, columns, strict=True))

@@ -1,5 +1,6 @@
 """A project's folder: where its endpoints, bundles and logged data are."""
 
+import difflib
 import os
 import re
 from dataclasses import dataclass
@@ -79,9 +80,17 @@ class Project:
             raise ProjectError(f"{folder}/ has both {endpoint}.yaml and {endpoint}.yml. Keep one.")
         return next(iter(paths), None)
 
+    def check_root(self) -> None:
+        if not (self.root / "services").is_dir():
+            raise ProjectError(
+                f"{self.root.resolve()} has no services/, so it has no endpoint. Run this in your project's folder, "
+                "or name that with --project. To make one: shadowserve init"
+            )
+
     def service_file(self, endpoint: str) -> Path:
         path = self._settings_file("services", endpoint)
         if path is None:
+            self.check_root()
             raise ProjectError(
                 f'There is no endpoint "{endpoint}" in {self.root / "services"}. The endpoints are: '
                 f"{listing(self.endpoints())}."
@@ -98,8 +107,18 @@ class Project:
         from shadowserve.config import Evaluation
         from shadowserve.settings import read_settings
 
-        path = self._settings_file("eval", endpoint)
-        return Evaluation() if path is None else read_settings(path, Evaluation)
+        if (path := self._settings_file("eval", endpoint)) is not None:
+            return read_settings(path, Evaluation)
+        unused = self.settings_files("eval")
+        for name in self.endpoints() if unused else ():
+            unused.pop(name, None)
+        others = [name for name in unused if re.sub(r"\d", "", name) != re.sub(r"\d", "", endpoint)]  # not of a series
+        for name in difflib.get_close_matches(endpoint, others, n=1, cutoff=0.85):
+            raise ProjectError(
+                f"eval/{unused[name][0].name} belongs to no endpoint. If it is meant for this one, rename it to "
+                f"{endpoint}.yaml. If not, move it, or make an empty eval/{endpoint}.yaml."
+            )
+        return Evaluation()
 
     def model_folder(self, name: str) -> Path:
         _check_name(name, "A model")

@@ -153,9 +153,15 @@ def evaluate_endpoint(
     options = log_options(project, endpoint, settings, since)
     with log_rows(store, options, settings.all_segments(by), cluster=cluster) as rows:
         evaluated = evaluate_rows(_guarded(project, store, options, settings, rows), settings, sweep, with_exhibits)
-    evaluated.report.split = split_result(store, options, cluster)
-    evaluated.report.replicas = [one.document() for one in replicas(store.bucket)]
-    importance = _importance(project, evaluated.report.overall.models) if with_exhibits else None
+    report = evaluated.report
+    report.warnings += [
+        f"{model.name} has scored no labelled row. To score past traffic: shadowserve backfill {endpoint} {model.name}"
+        for model in rows.models
+        if report.rows.labelled and not (report.overall.models[model.name].rows or model.pending or model.failed)
+    ]
+    report.split = split_result(store, options, cluster)
+    report.replicas = [one.document() for one in replicas(store.bucket)]
+    importance = _importance(project, report.overall.models) if with_exhibits else None
     return replace(evaluated, importance=importance, since=since)
 
 
@@ -196,6 +202,7 @@ def promote(
     if threshold is not None:
         fit.check_threshold(loaded, options.endpoint, threshold)
     threshold = options.thresholds.get(model) if threshold is None else threshold
+    caution = None
     if model != champion.model and (not force or (takes_threshold and threshold is None)):
         store = catch_up(project, endpoint)
         options = replace(options, thresholds={**options.thresholds, model: threshold})
@@ -212,8 +219,11 @@ def promote(
         if comparison.verdict == "reject" and not force:
             failures = "; ".join(check.text for check in comparison.checks if check.outcome == "fails")
             raise ProjectError(f"The gate rejects {model}: {failures}. To promote it all the same, add --force.")
+        if comparison.verdict == "wait":
+            caution = f'Its verdict was still "wait", on {comparison.rows:,} labelled rows that both models had scored.'
     if takes_threshold and threshold is None:
         raise ProjectError(
             f"{model} has not been judged at any threshold. Give one with --threshold, or backfill it first."
         )
-    return promotion.promote(project, endpoint, Role(model, threshold), reason, force, device)
+    change = promotion.promote(project, endpoint, Role(model, threshold), reason, force, device)
+    return replace(change, caution=caution)

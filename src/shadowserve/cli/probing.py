@@ -32,7 +32,7 @@ def _logbook(
 def sample(
     endpoint: EndpointArgument,
     budget: Annotated[int, Option(min=2, max=100_000, help="How many rows.")],
-    output: Annotated[Path, Option("--output", "-o", help="A new .csv or .parquet file.")] = Path("sheet.csv"),
+    output: Annotated[Path, Option("--output", "-o", help="A new .csv, .xlsx or .parquet file.")] = Path("sheet.csv"),
     strategy: Annotated[
         Literal["compare", "uncertain", "diverse"],
         Option(help="compare is for a verdict. The other two are for retraining, and never sway one."),

@@ -116,6 +116,8 @@ def _announce(endpoint: str, change: "Change", as_json: bool) -> None:
     threshold = "" if event.threshold is None else f", at the threshold {event.threshold!r}"
     stays = f" {previous.model} stays on as a challenger." if previous.model != event.model else ""
     print(f'{event.model} is now the champion of "{endpoint}"{threshold}.{stays}')
+    if change.caution is not None:
+        print(change.caution)
 
 
 @app.command()

@@ -114,6 +114,8 @@ def _models(shards: Shards, store: Store, options: LogOptions, only: Sequence[st
     retired = {role.model for release in releases for role in (release.champion, *release.challengers, *release.split)}
     champion, *others = dict.fromkeys([*options.thresholds, *sorted(tried.keys() - retired)])
     for name in only or ():
+        if ":" not in name:
+            raise ProjectError(f'A model is written name:version, such as "{champion}", not "{name}".')
         if name not in (champion, *others, *tried, *retired):
             raise ProjectError(
                 f'{name} has scored no row of "{options.endpoint.name}". Run: '
@@ -235,6 +237,21 @@ def _differing(connection: duckdb.DuckDBPyConnection) -> int:
     return sum(decode_features(first) != decode_features(second) for first, second in pairs)
 
 
+def _label_sources(shards: Shards, query: feed.Query, labelled: int) -> dict[str, int]:
+    """Of the labels that count: each id's latest, if its row is among those asked for."""
+    found = shards.gather("SELECT origin, count(*) FROM imports GROUP BY 1")
+    if query.assume_negative or sum(count for _, count in found) != labelled:  # or else they all count
+        found = shards.gather(
+            f"""SELECT origin, count(*) FROM (SELECT id, arg_max(origin, received) AS origin FROM imports GROUP BY id)
+                WHERE id IN (SELECT id FROM answers WHERE {query.where} AND {query.columns.get("mature", "true")})
+                GROUP BY 1"""
+        )
+    sources = Counter[str]()
+    for origin, count in sorted(found):
+        sources[origin] += count
+    return dict(sources.most_common(20))
+
+
 @contextmanager
 def log_shards(
     store: Store,
@@ -301,9 +318,7 @@ def log_rows(
             batches, filled = shards.fill(replace(query, count_repeats=_differing), spool)
             filled.counts.pending, differing = max(model.pending for model in models), filled.odd_repeats
             filled.counts.picked = query.picked
-            sources = Counter[str]()
-            for origin, count in sorted(shards.gather("SELECT origin, count(*) FROM imports GROUP BY 1")):
-                sources[origin] += count
+            sources = {} if views else _label_sources(shards, query, filled.counts.labelled)
         if differing and cluster is not None and not with_features:
             # Only their hashes were compared, which also differ for the same features written otherwise.
             shards = cluster.log(store, endpoint.name, True)
@@ -324,7 +339,7 @@ def log_rows(
             filled.counts,
             filled.groupings,
             warnings,
-            dict(sources.most_common(20)),
+            sources,
             is_growing=True,
             exact_scores=EXACT_SCORES if cluster is None else EXACT_ON_A_CLUSTER,
         )

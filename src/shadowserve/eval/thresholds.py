@@ -166,7 +166,8 @@ def _guarantee(
     if kind == "precision":
         naive, certified = (certificates.naive_precision(whole, target), certificates.certified_precision(fair, target))
         growth = certificates.growth_for_precision(fair, target)
-        result.notes.append("The guarantee holds while the share of positive rows stays as it is.")
+        if certified is not None and not basis.bias:
+            result.notes.append("The guarantee holds while the share of positive rows stays as it is.")
     elif kind == "recall":
         naive, certified = (certificates.naive_recall(whole, target), certificates.certified_recall(fair, target))
         growth = certificates.fewest_rows(1 - target) / fair.totals[0] if fair.totals[0] else None
@@ -260,9 +261,12 @@ def _optimum(
     earlier = counted(first := Filtered(later, lambda batch: batch["time"] <= border))
     if decisions.coverage(rows).kind != "even":
         result.reason = f"No threshold is advised, because {_bias(rows, model)}."
+    elif not count:
+        result.reason = "No threshold is advised, because no labelled row is later than the model's training data."
     elif earlier == count:
         result.reason = (
-            "There are no earlier and later rows, after the model's training data, to choose on and to report on."
+            "No threshold is advised. It is chosen on earlier rows and reported on later ones, "
+            "and too many of these rows have one and the same time."
         )
     else:
         cuts, losses = _losses(first, rows, model, objective)

@@ -37,6 +37,26 @@ def write_table(path: Path | None, schema: pa.Schema, batches: Iterable[pa.Recor
         return write(file, schema, batches)
 
 
+def write_workbook(path: Path, batch: pa.RecordBatch) -> None:
+    """For people to fill in. Text stays text, so an id keeps its leading zeros."""
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    sheet = (book := Workbook(write_only=True)).create_sheet()
+
+    def cell(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+        text.data_type, text.number_format = "s", "@"
+        return text
+
+    for line in (batch.schema.names, *zip(*(column.to_pylist() for column in batch.columns), strict=True)):
+        sheet.append(list(map(cell, line)))
+    with replacing(path) as draft:
+        book.save(draft)
+
+
 def _write_parquet(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> int:
     rows = 0
     with pyarrow.parquet.ParquetWriter(file, schema) as writer:

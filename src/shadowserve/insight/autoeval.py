@@ -15,6 +15,7 @@ from shadowserve.insight.changes import shifted
 from shadowserve.insight.scoring import Scoring
 
 ROWS, HEAVY_ROWS = 1500, 40  # in a copy
+_FEWEST_ROWS, _MOST_VALUES = 300, 60_000  # wide rows make smaller copies
 _COPIES, _HEAVY_COPIES = (24, 8), (5, 2)  # to fit on, and held out
 _ROWS_PER_AXIS, _MOST_AXES = 8, 32
 
@@ -41,7 +42,8 @@ class Guess:
 def auto_eval(scoring: Scoring, labelled: Cases, others: Cases) -> Guess | None:
     """None if the rows give no points. All sets have one size, since a small set looks farther away."""
     model, random = scoring.model, np.random.default_rng(0)
-    size = min(HEAVY_ROWS if model.is_heavy else ROWS, len(labelled) // 3, len(others))
+    most = min(max(_MOST_VALUES // len(model.inputs), _FEWEST_ROWS), ROWS)
+    size = min(HEAVY_ROWS if model.is_heavy else most, len(labelled) // 3, len(others))
     base, *pools = np.array_split(np.arange(len(labelled)), 3)
     weights = weights_of(labelled.columns, [])
     weights = np.ones(len(labelled)) if weights is None else weights

@@ -11,6 +11,7 @@ import numpy as np
 
 from shadowserve.checklist import Behaviour
 from shadowserve.insight.cases import Row
+from shadowserve.jsontext import by_field
 from shadowserve.models.inputs import Input
 from shadowserve.names import as_text, class_key
 
@@ -54,6 +55,17 @@ def changes(check: Behaviour, row: Row, random: np.random.Generator) -> Row:
     return {key: value for key, value in new.items() if value != row.get(key)}
 
 
+def as_logged(check: Behaviour, rows: Sequence[Row]) -> Behaviour:
+    """With the values of each swap spelled as in some rows, since a model takes "ua" for another category than "UA"."""
+    swaps = {}
+    for name, pair in check.swap.items():
+        logged = (value for row in rows for key, value in row.items() if key.casefold() == name.casefold())
+        spellings = dict.fromkeys(value for value in logged if type(value) is str)
+        alike = {class_key(text): text for text in spellings}
+        swaps[name] = tuple(one if one in spellings else alike.get(class_key(one), one) for one in pair)
+    return check.model_copy(update={"swap": swaps})
+
+
 def _blurred(text: str, level: float, random: np.random.Generator) -> str:
     from PIL import ImageEnhance, ImageFilter
 
@@ -68,7 +80,7 @@ def _blurred(text: str, level: float, random: np.random.Generator) -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def _noisy_column(values: list[Any], spec: Input, level: float, random: np.random.Generator) -> list[Any]:
+def _noisy_column(values: Sequence[Any], spec: Input, level: float, random: np.random.Generator) -> Sequence[Any]:
     if spec.type == "image":
         return [value and _blurred(value, level, random) for value in values]
     if spec.free:
@@ -76,12 +88,13 @@ def _noisy_column(values: list[Any], spec: Input, level: float, random: np.rando
     if spec.type == "tensor" or (spec.type == "number" and not spec.categories):
         with suppress(ValueError, TypeError):
             numbers = np.array(values, np.float64)
-            spread = np.sqrt(np.ma.masked_invalid(numbers).var(axis=0))
+            known = numbers if np.isfinite(numbers).all() else np.ma.masked_invalid(numbers)
+            spread = np.sqrt(known.var(axis=0))
             noise = random.normal(size=numbers.shape) + random.normal(size=numbers.shape[1:]) / 2
             return list((numbers + level * np.ma.filled(spread, 0) * noise).tolist())
         return values
     # Categories drift towards one of them.
-    favourite = values[random.integers(len(values))]
+    favourite = values[int(random.integers(len(values)))]
     return [
         favourite if is_hit else value
         for value, is_hit in zip(values, random.random(len(values)) < level / 2, strict=True)
@@ -89,11 +102,7 @@ def _noisy_column(values: list[Any], spec: Input, level: float, random: np.rando
 
 
 def shifted(rows: Sequence[Row], inputs: Sequence[Input], level: float, random: np.random.Generator) -> list[Row]:
-    """A copy whose inputs are harder to read, and whose labels still hold. `level` runs from 0 to 1."""
-    copies = [dict(row) for row in rows]
-    for spec in inputs:
-        for copy, value in zip(
-            copies, _noisy_column([row.get(spec.name) for row in rows], spec, level, random), strict=True
-        ):
-            copy[spec.name] = value
-    return copies
+    """A copy of the inputs that is harder to read, and whose labels still hold. `level` runs from 0 to 1."""
+    columns = by_field(rows, [spec.name for spec in inputs])
+    noisy = [_noisy_column(columns[spec.name], spec, level, random) for spec in inputs]
+    return [dict(zip(columns, values, strict=True)) for values in zip(*noisy, strict=True)]

@@ -12,7 +12,7 @@ from shadowserve.errors import ProjectError, ShadowserveError, listing
 from shadowserve.eval.results import Check
 from shadowserve.eval.rows import Rows, present
 from shadowserve.insight.cases import Cases, Logbook
-from shadowserve.insight.changes import changes
+from shadowserve.insight.changes import as_logged, changes
 from shadowserve.insight.failures import brief
 from shadowserve.insight.scoring import Answers, Scoring
 from shadowserve.models.served import AsServed
@@ -87,7 +87,7 @@ class _Checker:
         )
 
     def changed(self, cases: Cases) -> Outcome:
-        check, random = self._check, np.random.default_rng(0)
+        check, random = as_logged(self._check, cases.fields), np.random.default_rng(0)
         most = check.rows or (_HEAVY_ROWS if self._scoring.model.is_heavy else _ROWS)
         touched = [(at, new) for at, row in enumerate(cases.fields) if (new := changes(check, row, random))][:most]
         before = self._scoring([cases.fields[at] for at, _ in touched])

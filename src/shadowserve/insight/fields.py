@@ -5,10 +5,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from shadowserve.eval.rows import Numbers, present
 from shadowserve.insight.cases import Cases, Row
+from shadowserve.jsontext import by_field
 from shadowserve.models.core.words import Words
 from shadowserve.models.inputs import Input, to_number
 from shadowserve.names import as_text, plain
@@ -28,11 +30,10 @@ class Column:
 
 
 def _numbers(values: Sequence[object]) -> NDArray[np.float32]:
+    if not set(map(type, values)) <= {float, type(None)}:
+        values = [one if type(one) is float or (type(one) is int and abs(one) < 1e38) else None for one in values]
     with np.errstate(over="ignore"):
-        numbers = np.array(
-            [one if type(one) is float or (type(one) is int and abs(one) < 1e38) else np.nan for one in values],
-            np.float32,
-        )
+        numbers = np.array(values, np.float32)
     return np.where(np.isfinite(numbers), numbers, np.float32(np.nan))
 
 
@@ -40,22 +41,25 @@ def columns(rows: Sequence[Row], inputs: Sequence[Input], hidden: Collection[str
     """Of every field that was sent. A free text has only its length, and a picture or a tensor has nothing."""
     specs, found = {spec.name: spec for spec in inputs}, []
     counts = Counter(name for keys, count in Counter(map(tuple, rows)).items() for name in keys * min(count, 100))
-    for name, _ in counts.most_common(_MOST_FIELDS):
-        values, spec = [row.get(name) for row in rows], specs.get(name)
+    for name, values in by_field(rows, dict(counts.most_common(_MOST_FIELDS))).items():
+        spec = specs.get(name)
         if spec is not None and spec.free:
             found.append(
                 Column(f"the length of {name}", _numbers([len(one) if type(one) is str else None for one in values]))
             )
         if plain(name) in map(plain, hidden) or (spec is not None and not spec.is_scalar):
             continue
-        numbers = _numbers(values)
-        if 2 * np.count_nonzero(present(numbers)) > len(values) - values.count(None) and not (spec and spec.categories):
+        known = np.count_nonzero(present(numbers := _numbers(values)))
+        is_numeric = 2 * known > len(values) or 2 * known > len(values) - values.count(None)
+        if is_numeric and not (spec and spec.categories):
             found.append(Column(name, numbers))
             continue
-        texts = np.array(["(missing)" if one is None else as_text(one)[:_LONGEST_CATEGORY] for one in values], object)
-        for category, count in Counter(texts.tolist()).most_common(_MOST_CATEGORIES):
-            if max(1, len(rows) // 1000) < count < len(rows):
-                found.append(Column(name, (texts == category).astype(np.float32), category))
+        texts = [one if type(one) is str else "(missing)" if one is None else as_text(one) for one in values]
+        coded = pa.array([text[:_LONGEST_CATEGORY] for text in texts], pa.string()).dictionary_encode()
+        sizes = np.bincount(codes := coded.indices.to_numpy())
+        for code in np.argsort(-sizes, kind="stable")[:_MOST_CATEGORIES]:
+            if max(1, len(rows) // 1000) < sizes[code] < len(rows):
+                found.append(Column(name, (codes == code).astype(np.float32), coded.dictionary[code].as_py()))
     return found
 
 

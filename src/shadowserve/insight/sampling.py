@@ -124,7 +124,7 @@ def _frame(book: Logbook) -> tuple[Batch, NDArray[np.bool_]]:
 
 
 def sample(book: Logbook, budget: int, strategy: Strategy, output: Path, seed: int | None) -> Sampled:
-    check_output(output, (".csv", ".parquet"))
+    check_output(output, (".csv", ".xlsx", ".parquet"))
     if output.exists():
         raise DataError(f"{output} exists, and may have labels in it. Choose another --output.")
     (columns, is_open), random, disagreements = _frame(book), np.random.default_rng(seed), None

@@ -30,7 +30,8 @@ class Scoring:
         self._order = fit.class_order(self.model, EndpointRecord(book.rows.name, self.model.task, book.rows.classes))
 
     def __call__(self, rows: Sequence[Row]) -> Answers:
-        result = self.model.predict([{spec.name: row.get(spec.name) for spec in self.model.inputs} for row in rows])
+        names = [spec.name for spec in self.model.inputs]
+        result = self.model.predict([dict(zip(names, map(row.get, names), strict=True)) for row in rows])
         values = scores = result.lines[:, VALUE]
         if result.scores is not None:
             scores = self.judged.sign * result.scores

@@ -8,7 +8,7 @@ import msgspec
 import pyarrow as pa
 
 from shadowserve.files.labels import OWN_COLUMNS
-from shadowserve.files.writing import write_table
+from shadowserve.files.writing import write_table, write_workbook
 from shadowserve.insight.cases import Cases
 from shadowserve.models.inputs import Input
 from shadowserve.names import plain
@@ -40,4 +40,8 @@ def write_sheet(cases: Cases, inputs: Sequence[Input], path: Path) -> None:
         columns[f"feature:{name}" if is_taken else name] = column
     if "probability" in cases.columns:
         columns["selection_probability"] = pa.array(cases.columns["probability"])
-    write_table(path, (batch := pa.record_batch(columns)).schema, [batch])
+    batch = pa.record_batch(columns)
+    if path.suffix.lower() == ".xlsx":
+        write_workbook(path, batch)
+    else:
+        write_table(path, batch.schema, [batch])

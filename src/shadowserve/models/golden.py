@@ -136,7 +136,8 @@ def _cause(
             )
         if _close(got, expected, 1e-3).all():
             return (
-                "the scores, the inputs or the statistics were rounded. "
+                "the scores, the inputs or the statistics were rounded, or a standard deviation divides by n - 1, "
+                "as pandas does, where training divided by n. "
                 "Export them in full precision, or record a looser --tolerance."
             )
     has_gap = np.array([any(value is None for value in row.values()) for row in golden.rows])

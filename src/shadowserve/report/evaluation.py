@@ -77,8 +77,15 @@ def _binary(report: Report) -> None:
     cells = {"tp": "true positive", "fp": "false positive", "fn": "false negative", "tn": "true negative"}
     table(
         ["", *cells.values()],
-        [[name, *(model.details["confusion"][cell] for cell in cells)] for name, model in models.items()],
+        [
+            [name + suffix, *(model.details[kind][cell] for cell in cells)]
+            for kind, suffix in (("confusion", ""), ("weighted_confusion", ", weighted"))
+            for name, model in models.items()
+            if kind in model.details
+        ],
     )
+    if any("weighted_confusion" in model.details for model in models.values()):
+        say("The rows are a sample. The metrics and the sweep weight each by the number of rows that it stands for.")
     columns, lines = ("rate", "tp", "fp", "fn", "tn", "precision", "recall"), []
     for name, model in models.items():
         if sweep := model.details.get("sweep"):

@@ -137,11 +137,8 @@ def show_status(status: "Status") -> None:
             f"{endpoint.logged:,} rows logged, {endpoint.labels:,} labels"
         )
         if endpoint.problem is not None:
-            say(
-                f"Its file is not in effect{', and the last good release is' if endpoint.release else ''}: "
-                f"{endpoint.problem}",
-                "red",
-            )
+            kept = " The last good release still holds." * bool(endpoint.release)
+            say(f"Its file is not in effect: {endpoint.problem}{kept}", "red")
         lines = [
             [
                 one.model,

@@ -28,6 +28,7 @@ from shadowserve.store.exchange import exchange_for
 class Change:
     event: Event
     previous: Role
+    caution: str | None = None
 
 
 def _current(planner: Planner, endpoint: str) -> Role:

@@ -146,6 +146,7 @@ def endpoint_status(project: Project, name: str) -> EndpointStatus:
 
 
 def status(project: Project) -> Status:
+    project.check_root()
     store, workers = Store(project.data), notices.live_workers(project.data)
     problems = [f"A worker cannot write its journal: {worker.journal}" for worker in workers if worker.journal]
     if workers and (problem := notices.scorer(project.data).problem):

@@ -11,7 +11,7 @@ import pyarrow as pa
 from shadowserve import times
 from shadowserve.config import LabelRules
 from shadowserve.files.writing import write_table
-from shadowserve.jsontext import decode_features
+from shadowserve.jsontext import by_field, decode_features
 from shadowserve.store.catalog import EndpointRecord
 from shadowserve.store.queries import endpoint_views, rows_at_once
 from shadowserve.store.sql import moment, quoted
@@ -29,8 +29,8 @@ class Fields:
 
     def learn(self, documents: Sequence[str]) -> None:
         rows = list(map(decode_features, documents))
-        for name in dict.fromkeys(name for keys in dict.fromkeys(map(tuple, rows)) for name in keys):
-            values = [row.get(name) for row in rows]
+        names = dict.fromkeys(name for keys in dict.fromkeys(map(tuple, rows)) for name in keys)
+        for name, values in by_field(rows, names).items():
             kinds = self._kinds.setdefault(name, set())
             kinds |= (found := set(map(type, values)) - {type(None)})
             if int in found:
@@ -48,10 +48,11 @@ class Fields:
         return {name: narrowest(kinds) for name, kinds in self._kinds.items()}
 
     def columns(self, documents: Sequence[str]) -> Iterator[pa.Array]:
-        rows = list(map(decode_features, documents))
+        types = self.types()
+        columns = by_field(list(map(decode_features, documents)), types)
         raw: list[dict[str, msgspec.Raw]] = []
-        for name, kind in self.types().items():
-            values = [row.get(name) for row in rows]
+        for name, kind in types.items():
+            values: Sequence[object] = columns[name]
             if kind == pa.string() and self._kinds[name] - {str}:
                 # Among mixed values, one that is not text appears as the JSON that was sent.
                 raw = raw or list(map(_TEXTS.decode, documents))

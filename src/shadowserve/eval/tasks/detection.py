@@ -174,7 +174,13 @@ class _Detector:
             name: float(np.mean([one[levels] for one in by_class.values()])) if by_class else _NO_BOXES
             for name, levels in _AVERAGES.items()
         }
-        return Summary({**means, **counted.values}, influence, counted.details)
+        # An image's boxes are not independent, so a share of none or all of them has only its images as trials.
+        trials = {
+            name: float(np.count_nonzero(figure.columns[positions, 1]))
+            for name, figure in figures.items()
+            if counted.values[name] in (0, 1)
+        }
+        return Summary({**means, **counted.values}, influence, counted.details, trials)
 
 
 def read(path: Path, options: TableOptions) -> Units:

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 
 from shadowserve.errors import BundleError, DataError, listing
 from shadowserve.files.table import TableFile
@@ -28,10 +29,12 @@ FILLS = ("mean", "median", "min", "max", "zero")
 
 class Statistics:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        file = self._file = TableFile(path, [*_NAME, *_WORDS])
         self._rows: dict[str, list[dict[str, object]]] = {}
-        if not _WORDS.keys() & map(plain, file.columns[1:]) and self._read_by_column(TableFile(path)):
-            return
+        # This layout goes first, since its lines begin with the very words that mark the other's header.
+        with suppress(DataError):
+            if self._read_by_column(TableFile(path)):
+                return
+        file = self._file = TableFile(path, [*_NAME, *_WORDS])
         self._columns = {statistic: found for statistic, names in _SPELLINGS.items() if (found := file.find(*names))}
         key = file.find(*_NAME) or file.columns[0]
         for batch in file.batches(numbers=[column for column in self._columns.values() if column != key]):
@@ -41,6 +44,8 @@ class Statistics:
     def _read_by_column(self, file: TableFile) -> bool:
         """A column per field and a row per statistic, as pandas and Spark describe a table."""
         key, *fields = file.columns
+        if len(_WORDS.keys() & map(plain, fields)) > 1:
+            return False
         lines = {plain(str(line[key])): line for batch in file.batches(numbers=fields) for line in batch.to_pylist()}
         self._columns = {_WORDS[word]: word for word in lines if word in _WORDS}
         if len(self._columns) < 2:

@@ -8,6 +8,7 @@ import base64
 import math
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from time import perf_counter
@@ -67,12 +68,11 @@ _FLOATS, _ANY = msgspec.json.Decoder(_FloatRequest).decode, msgspec.json.Decoder
 
 def _decode(text: bytes) -> _Request:
     """Whole numbers, which may be too large for a float, are kept as they are unless the datatype says otherwise."""
-    try:
-        request = _FLOATS(text)
-        if all(tensor.datatype[:2] == "FP" for tensor in request.inputs):
-            return request
-    except msgspec.ValidationError:
-        pass
+    if b'"BYTES"' not in text:  # or the first reading would fail, perhaps only at its end
+        with suppress(msgspec.ValidationError):
+            request = _FLOATS(text)
+            if all(tensor.datatype[:2] == "FP" for tensor in request.inputs):
+                return request
     return _ANY(text)
 
 

@@ -1,0 +1,98 @@
+"""What a newcomer gets wrong, or could misread."""
+
+import shutil
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+import shadowserve
+
+from .. import lending
+from ..store.logs import Log
+from ..support import run, run_json, write_service
+
+
+@pytest.fixture(scope="module")
+def logged(new_project):
+    project, (rows, defaults) = new_project(), lending.applicants(600, seed=3)
+    write_service(project, "loans", 'champion: {model: "piped:1"}\nchallengers: [{model: "plain:1", threshold: 0.5}]')
+    labels = {f"{at:04d}": str(label) for at, label in enumerate(defaults)}
+    with Log(project, "loans") as log:
+        log.write(list(labels), lending.as_requests(rows.assign(note="=1+1")))
+    shadowserve.evaluate("loans", project=project)
+    return project, labels
+
+
+@pytest.fixture
+def project(logged, tmp_path):
+    return shutil.copytree(logged[0], tmp_path / "project")
+
+
+def give(project, name, labels):
+    pd.Series(labels, name="label").to_csv(project / name, index_label="id")
+    run("labels", "loans", name, cwd=project)
+
+
+@pytest.mark.parametrize("ages", [(5, 5, 25, 50, 75), (0, 0, 0, 1, 1), (7.5, 5, 2.5, 5, 5)])
+def test_a_described_table_gives_its_statistics_whatever_its_numbers(ages, tmp_path):
+    rows = pd.DataFrame({"age": ages, "income": ages})
+    rows.describe().to_csv(tmp_path / "stats.csv")
+    (tmp_path / "model.pmml").write_text(lending.LOGISTIC)
+    options = {"stats": tmp_path / "stats.csv", "scale": "minmax", "project": tmp_path, "announce": str}
+    shadowserve.pack(tmp_path / "model.pmml", name="scaled", positive=0, **options)
+    scaled = shadowserve.load(tmp_path / "models/scaled/1").transform(rows)
+    assert scaled[:, 0] == pytest.approx((np.array(ages) - min(ages)) / np.ptp(ages))
+
+
+def test_a_sheet_for_excel_keeps_ids_and_texts_and_its_report_says_that_it_is_weighted(project, logged):
+    run("sample", "loans", "--budget=100", "--seed=1", "--output=sheet.xlsx", cwd=project)
+    header, *lines = (book := openpyxl.load_workbook(project / "sheet.xlsx")).active
+    note = [cell.value for cell in header].index("note")
+    assert {(line[note].value, line[note].data_type) for line in lines} == {("=1+1", "s")}
+    for line in lines:
+        line[1].value = int(logged[1][line[0].value])
+    book.save(project / "sheet.xlsx")
+    assert run_json("labels", "loans", "sheet.xlsx", cwd=project)["joined"] == len(lines) == 100
+    assert "piped:1, weighted" in run("evaluate", "loans", cwd=project).stdout
+
+
+def test_sources_count_only_the_labels_that_are_used(project, logged):
+    first = dict(list(logged[1].items())[:50])
+    give(project, "first.csv", first)
+    give(project, "second.csv", {name: str(1 - int(first[name])) for name in list(first)[:10]} | {"unknown": "1"})
+    assert run_json("evaluate", "loans", cwd=project)["label_sources"] == {"first.csv": 40, "second.csv": 10}
+
+
+def test_promoting_without_evidence_says_so_and_points_to_backfill(project, logged):
+    give(project, "labels.csv", logged[1])
+    assert "on 0 labelled rows" in run("promote", "loans", "logistic:1", "--threshold=0.5", cwd=project).stdout
+    assert any("backfill loans logistic:1" in one for one in run_json("evaluate", "loans", cwd=project)["warnings"])
+
+
+def test_a_wrong_folder_and_a_misspelled_file_or_model_are_named(project):
+    for command in (["status"], ["evaluate", "loans"]):
+        assert "--project" in run(*command, cwd=project.parent, status=2).stderr
+    assert not (project.parent / ".shadowserve").exists()
+    assert "name:version" in run("threshold", "loans", "--model=plain", "--rate=10%", cwd=project, status=2).stderr
+    write_service(project, "loan", "gate: {min_rows: 100000}", "eval")
+    assert "eval/loan.yaml belongs to no endpoint" in run("evaluate", "loans", cwd=project, status=2).stderr
+
+
+def test_a_swap_uses_the_spelling_of_the_log(project):
+    swaps = "checks: [{name: a, swap: {region: [north, south]}}, {name: b, swap: {Region: [NORTH, South]}}]"
+    write_service(project, "loans", swaps, "eval")
+    found = run("check", "loans", "--json", cwd=project, status=1).stdout
+    assert "south" in found
+    assert "South" not in found
+    assert "NORTH" not in found
+
+
+def test_a_perfect_detector_on_few_images_is_not_certain(tmp_path):
+    boxes = pd.DataFrame({"image": range(20), "class": "cat", "x1": 0, "y1": 0, "x2": 9, "y2": 9})
+    boxes.to_csv(tmp_path / "truth.csv", index=False)
+    boxes.assign(confidence=0.9).to_csv(found := tmp_path / "found.csv", index=False)
+    (model,) = shadowserve.evaluate(tmp_path / "truth.csv", task="detection", scores=[str(found)])["models"].values()
+    for name in ("precision", "recall", "map"):
+        assert model["metrics"][name]["low"] == pytest.approx(20 / (20 + 1.96**2), abs=1e-3)
