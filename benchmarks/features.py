@@ -121,6 +121,7 @@ def _serving(folder, shape, rows, labels):
         for at in range(1, shape.endpoints):
             gateway.batch(f"e{at}", sent[:_BATCH])
         _command(folder, "drain")
+        gateway.label("e0", {"100": int(labels[100])}).raise_for_status()  # starts the process that stores labels
         given = [{"id": at, "label": int(labels[at])} for at in range(100)]
         yield "HTTP: 100 labels, ms", median("/v1/endpoints/e0/labels", {"labels": given}, 1)
         yield "HTTP: `/metrics`, ms", 1000 * _seconds(lambda: gateway.client.get("/metrics").raise_for_status())
@@ -132,13 +133,14 @@ def _judging(folder, shape, labels):
     first = ["labels e0 labels.csv", "backfill e0 third:1", "evaluate e0", "evaluate e0 --html=page.html"]
     for text in (*first, *["threshold e0 --recall=0.8"] * (shape.classes == 2), "export e0 log.parquet", "monitor"):
         yield f"`{text.split()[0]}{' --html' * ('html' in text)}`, s", _command(folder, text)
+    yield "`status` with no gateway, s", _command(folder, "status")
     shadowserve.evaluate("e0", project=folder)
     yield "Python: `evaluate`, s", _seconds(lambda: shadowserve.evaluate("e0", project=folder))
     with Gateway(folder, command=("shadowserve", "ui"), probe="/") as dashboard:
         dashboard.client.get("/endpoints/e0/line")
         yield "Dashboard: a line, s", _seconds(lambda: dashboard.client.get("/endpoints/e0/line").raise_for_status())
     probing = ["estimate e0", "failures e0", "diversity e0", "check e0", "advise e0 --human=1% --training=5%"]
-    changing = ["promote e0 new:1 --threshold=0.5" if shape.classes == 2 else "promote e0 new:1", "rollback e0"]
+    changing = ["promote e0 new:1", "rollback e0"]
     for text in (*probing, "sample e0 --budget=100", *changing, "history e0", "erase e0 7"):
         yield f"`{text.split()[0]}`, s", _command(folder, text)
 

@@ -1,5 +1,6 @@
 """The command line. It only parses arguments, and imports what a command needs when that command runs."""
 
+import gc
 import sys
 
 import typer
@@ -35,6 +36,8 @@ def _options(
 
 
 def main() -> None:
+    # Nearly all that a short command allocates is imported code, which the collector would search in vain.
+    gc.set_threshold(100_000)
     try:
         app(prog_name="shadowserve")
     except (ShadowserveError, OSError) as error:
@@ -42,3 +45,5 @@ def main() -> None:
 
         print(f"Error: {safe(error)}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()

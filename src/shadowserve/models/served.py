@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -18,21 +19,28 @@ class AsServed:
     """Other fields, and values that an input cannot take, stay as they were sent."""
 
     def __init__(self, inputs: Sequence[Input]) -> None:
-        self._binder = Binder(inputs, bare=True)
+        self._binder, self._names = Binder(inputs, bare=True), [spec.name for spec in inputs]
+        self._foreign = lru_cache(256)(self._find_foreign)
+
+    def _find_foreign(self, types: tuple[type, ...]) -> list[Input]:
+        """The inputs whose values, being of these types, must be converted."""
+        pairs = zip(self._binder.inputs, types, strict=True)
+        return [spec for spec, kind in pairs if spec.type in _NATURAL and kind not in _NATURAL[spec.type]]
 
     def _row(self, row: dict[str, Any], words: Words) -> dict[str, Any]:
-        served = {}
-        for spec, key in zip(self._binder.inputs, self._binder.plan(tuple(row)).keys, strict=True):
-            if key is None or key not in row:
-                continue
-            value = row.pop(key)
-            if spec.type in _NATURAL and type(value) not in _NATURAL[spec.type]:
-                with suppress(ValueError):
-                    number = to_number(spec, value, words)
-                    typed = {"number": float, "boolean": bool, "text": words.text}[spec.type]
-                    value = typed(number) if number == number else None
-            served[spec.name] = value
-        return served | row
+        plan = self._binder.plan(tuple(row))
+        values = plan.take(row)
+        if plan.keys == self._names:
+            served = dict(zip(self._names, values, strict=True))
+        else:
+            served = {name: row.pop(key) for name, key in zip(self._names, plan.keys, strict=True) if key in row}
+        served |= row
+        for spec in self._foreign(tuple(map(type, values))):
+            with suppress(ValueError, KeyError):
+                number = to_number(spec, served[spec.name], words)
+                typed = {"number": float, "boolean": bool, "text": words.text}[spec.type]
+                served[spec.name] = typed(number) if number == number else None
+        return served
 
     def rows(self, rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         words = Words()

@@ -63,7 +63,8 @@ class _FloatRequest(_Request, gc=False):
     inputs: list[_FloatTensor]  # type: ignore[assignment]
 
 
-_FLOATS, _ANY = msgspec.json.Decoder(_FloatRequest).decode, msgspec.json.Decoder(_Request, float_hook=float).decode
+_FLOATS, _ANY = msgspec.json.Decoder(_FloatRequest).decode, msgspec.json.Decoder(_Request).decode
+_WITH_INFINITY = msgspec.json.Decoder(_Request, float_hook=float).decode
 
 
 def _decode(text: bytes) -> _Request:
@@ -73,7 +74,10 @@ def _decode(text: bytes) -> _Request:
             request = _FLOATS(text)
             if all(tensor.datatype[:2] == "FP" for tensor in request.inputs):
                 return request
-    return _ANY(text)
+    try:
+        return _ANY(text)
+    except msgspec.ValidationError:
+        return _WITH_INFINITY(text)
 
 
 def _bad(tensor: _Tensor, problem: str) -> RequestError:
