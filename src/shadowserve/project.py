@@ -80,17 +80,17 @@ class Project:
             raise ProjectError(f"{folder}/ has both {endpoint}.yaml and {endpoint}.yml. Keep one.")
         return next(iter(paths), None)
 
-    def check_root(self) -> None:
+    def check_root(self, lead: str = "") -> None:
         if not (self.root / "services").is_dir():
             raise ProjectError(
-                f"{self.root.resolve()} has no services/, so it has no endpoint. Run this in your project's folder, "
+                f"{lead}{self.root.resolve()} has no services/. Run this in your project's folder, "
                 "or name that with --project. To make one: shadowserve init"
             )
 
     def service_file(self, endpoint: str) -> Path:
         path = self._settings_file("services", endpoint)
         if path is None:
-            self.check_root()
+            self.check_root(f'There is no endpoint "{endpoint}" here. ')
             raise ProjectError(
                 f'There is no endpoint "{endpoint}" in {self.root / "services"}. The endpoints are: '
                 f"{listing(self.endpoints())}."

@@ -127,7 +127,7 @@ def test_ids_that_lost_digits_are_refused(tmp_path):
     book.save(tmp_path / "l.xlsx")
     for path in tmp_path.iterdir():
         with pytest.raises(DataError, match="rounded the ids"):
-            read_labels(path, "id", "label", False, None)
+            read_labels([path], "id", ["label"], None, False, None)
 
 
 def test_written_csv_keeps_formulas_inert_and_numbers_as_numbers(tmp_path):

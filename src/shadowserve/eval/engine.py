@@ -231,7 +231,7 @@ class Engine:
                 if not view.is_plain:
                     trials = value * (1 - value) / error**2 if error and 0 < value < 1 else min(trials, view.entities)
                 figures[name] = Figure(value, *intervals.wilson(value, trials), error)
-            elif (metric.low, metric.high) == (0, 1) and value in (0, 1) and error is not None:
+            elif (metric.low, metric.high) == (0, 1) and error is not None and (value in (0, 1) or error < 1e-12):
                 # No row shows any spread, which does not make the figure certain.
                 low, high = intervals.wilson(value, view.entities)
                 normal = intervals.Z * error

@@ -238,13 +238,12 @@ def _differing(connection: duckdb.DuckDBPyConnection) -> int:
 
 
 def _label_sources(shards: Shards, query: feed.Query, labelled: int) -> dict[str, int]:
-    """Of the labels that count: each id's latest, if its row is among those asked for."""
+    """Of the labelled rows: each id's latest, if its row is among those asked for."""
     found = shards.gather("SELECT origin, count(*) FROM imports GROUP BY 1")
-    if query.assume_negative or sum(count for _, count in found) != labelled:  # or else they all count
+    if sum(count for _, count in found) != labelled:  # or else they all joined
         found = shards.gather(
             f"""SELECT origin, count(*) FROM (SELECT id, arg_max(origin, received) AS origin FROM imports GROUP BY id)
-                WHERE id IN (SELECT id FROM answers WHERE {query.where} AND {query.columns.get("mature", "true")})
-                GROUP BY 1"""
+                WHERE id IN (SELECT id FROM answers WHERE {query.where}) GROUP BY 1"""
         )
     sources = Counter[str]()
     for origin, count in sorted(found):

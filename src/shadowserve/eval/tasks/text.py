@@ -36,7 +36,7 @@ _MOST_WORDS = {"ter": 200, "rouge_l": 3000, "meteor": 3000}  # in one text, sinc
 
 
 def _text(value: object) -> str:
-    return "" if value is None else unicodedata.normalize("NFC", as_text(value))
+    return "" if value is None else unicodedata.normalize("NFC", as_text(value)).strip()
 
 
 def _references(file: TableFile, table: pa.Table, names: Sequence[str]) -> list[list[str]]:
