@@ -89,9 +89,10 @@ def test_an_endpoints_page_marks_the_certified_threshold_and_its_command_applies
     assert {name: matrix(card) for name, card in shown(page).items()} == {
         name: model["confusion"] for name, model in document["models"].items()
     }
-    assert page.locator("section").evaluate_all("all => all.map(one => one.id)") == (
+    assert page.locator("section[id]").evaluate_all("all => all.map(one => one.id)") == (
         "verdict metrics thresholds curves distributions segments time importance rows".split()
     )
+    assert page.locator(".insight h2").all_inner_texts() == ["Slices where a model does worse", "Fault clusters"]
     page.click('[data-model="piped:1"] .apply')
     certified = run_json("threshold", "loans", "--model=piped:1", "--precision=0.83", cwd=project)["threshold"]
     assert run_json(*shown(page)["piped:1"]["command"].split()[1:], cwd=project)["threshold"] == certified
