@@ -96,3 +96,13 @@ def test_a_perfect_detector_on_few_images_is_not_certain(tmp_path):
     (model,) = shadowserve.evaluate(tmp_path / "truth.csv", task="detection", scores=[str(found)])["models"].values()
     for name in ("precision", "recall", "map"):
         assert model["metrics"][name]["low"] == pytest.approx(20 / (20 + 1.96**2), abs=1e-3)
+
+
+def test_spaces_around_a_text_and_decomposed_accents_in_a_class_are_no_errors(tmp_path):
+    pd.DataFrame({"label": [" a cat ", "a dog"], "new": ["a cat", "a dog\n"]}).to_csv(tmp_path / "texts.csv")
+    texts = shadowserve.evaluate(tmp_path / "texts.csv", task="text", scores=["new"], metrics=["exact_match"])
+    assert texts["models"]["new"]["metrics"]["character_error_rate"]["value"] == 0
+    for name, kind in (("truth", "caf\u00e9"), ("found", "cafe\u0301")):
+        (tmp_path / f"{name}.csv").write_text(f"image,class,confidence,x1,y1,x2,y2\na,{kind},1,0,0,9,9\n", "utf-8")
+    boxes = shadowserve.evaluate(tmp_path / "truth.csv", task="detection", scores=[found := f"{tmp_path}/found.csv"])
+    assert boxes["models"][found]["metrics"]["recall"]["value"] == 1
