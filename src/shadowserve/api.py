@@ -20,6 +20,7 @@ from shadowserve.eval.tables import table_rows
 from shadowserve.eval.tasks import TASKS, UNIT_TASKS
 from shadowserve.eval.thresholds import Objective, choose_threshold, objective_from
 from shadowserve.extras import extra
+from shadowserve.jsontext import encode_result
 from shadowserve.project import Project
 from shadowserve.settings import read_settings
 from shadowserve.times import parse_since
@@ -33,8 +34,10 @@ _FOR_TASKS: dict[str, tuple[str, ...]] = {
     "top": ("ranking",),
     "iou": ("detection",),
     "metrics": ("text",),
+    "bertscore": ("text",),
+    "judge": ("judged",),
+    "good": ("judged",),
 }
-_FOR_TASKS |= {"bertscore": ("text",), "judge": ("judged",), "good": ("judged",)}
 
 
 def _cluster(spark: Any) -> "AbstractContextManager[SparkCluster | None]":
@@ -147,7 +150,7 @@ class Target:
 
 
 def _plain(document: object) -> dict[str, Any]:
-    return dict(msgspec.json.decode(msgspec.json.encode(document, enc_hook=lambda number: number.item())))
+    return dict(msgspec.json.decode(encode_result(document)))
 
 
 def evaluate(

@@ -28,6 +28,11 @@ def standard_json(text: bytes) -> bytes:
     return _TOKEN.sub(lambda match: match[1] or _STANDARD[match[0]], text)
 
 
+def encode_result(document: object) -> bytes:
+    """A command's result, which may hold NumPy's numbers."""
+    return msgspec.json.encode(document, enc_hook=lambda number: number.item())
+
+
 def by_field(rows: Sequence[Mapping[str, Any]], names: Collection[str]) -> dict[str, tuple[Any, ...]]:
     """Each field's values, with None for an absent one. Reading a row at a time keeps wide rows in the cache."""
     columns = zip(*(tuple(map(row.get, names)) for row in rows), strict=True) if rows else [()] * len(names)

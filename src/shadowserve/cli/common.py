@@ -57,9 +57,9 @@ def names(text: str | None) -> list[str] | None:
 
 
 def print_json(document: object) -> None:
-    import msgspec
+    from shadowserve.jsontext import encode_result
 
-    sys.stdout.buffer.write(msgspec.json.encode(document, enc_hook=lambda number: number.item()) + b"\n")
+    sys.stdout.buffer.write(encode_result(document) + b"\n")
 
 
 @contextmanager

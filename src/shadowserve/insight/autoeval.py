@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shadowserve.eval.rows import Numbers, weights_of
+from shadowserve.eval.rows import Numbers
 from shadowserve.insight import contrasts, fields
-from shadowserve.insight.cases import Cases
+from shadowserve.insight.cases import Cases, row_weights
 from shadowserve.insight.changes import shifted
 from shadowserve.insight.scoring import Scoring
 
@@ -45,8 +45,7 @@ def auto_eval(scoring: Scoring, labelled: Cases, others: Cases) -> Guess | None:
     most = min(max(_MOST_VALUES // len(model.inputs), _FEWEST_ROWS), ROWS)
     size = min(HEAVY_ROWS if model.is_heavy else most, len(labelled) // 3, len(others))
     base, *pools = np.array_split(np.arange(len(labelled)), 3)
-    weights = weights_of(labelled.columns, [])
-    weights = np.ones(len(labelled)) if weights is None else weights
+    weights = row_weights(labelled.columns)
 
     def drawn(pool: NDArray[np.intp]) -> NDArray[np.intp]:
         """Like the traffic, even if the labels were sampled unevenly."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from shadowserve.errors import ShadowserveError
 from shadowserve.eval.evaluation import with_thresholds
 from shadowserve.eval.logs import LogOptions, log_rows
-from shadowserve.eval.rows import Batch, Judged, Numbers, Rows, joined, present, select
+from shadowserve.eval.rows import Batch, Judged, Numbers, Rows, joined, present, select, weights_of
 from shadowserve.eval.tasks import task_of
 from shadowserve.jsontext import decode_features
 from shadowserve.models.inputs import Input
@@ -121,6 +121,12 @@ def logbook(
 ) -> Iterator[Logbook]:
     with log_rows(store, replace(options, with_keys=True), only=only) as rows:
         yield Logbook(project, store, with_thresholds(rows))
+
+
+def row_weights(columns: Batch, *models: str) -> Numbers:
+    """As `weights_of`, with 1 for each row where none was sampled."""
+    weights = weights_of(columns, models)
+    return np.ones(len(columns["label"])) if weights is None else weights
 
 
 def halves(columns: Batch) -> NDArray[np.bool_]:

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 import msgspec
-import numpy as np
 
 from shadowserve.errors import ShadowserveError
 from shadowserve.eval import decisions
-from shadowserve.eval.rows import Batch, Judged, present, select, weights_of
-from shadowserve.insight import autoeval, confidence, fields
-from shadowserve.insight.cases import Logbook
+from shadowserve.eval.rows import Batch, Judged, present, select
+from shadowserve.insight import autoeval, confidence, contrasts, fields
+from shadowserve.insight.cases import Logbook, row_weights
 from shadowserve.insight.scoring import Scoring
 
 _MOST_ROWS = 500_000
@@ -38,12 +37,8 @@ def _by_confidence(book: Logbook, model: Judged, known: Batch, others: Batch) ->
     known, scores = select(known, present(known[column])), others[column][present(others[column])]
     if len(known[column]) < _FEWEST_LABELLED or len(scores) < _FEWEST_OTHERS:
         return
-    weights = weights_of(known, [model.name])
-    given = (
-        known[column],
-        known["label"] if is_binary else 1 - book.errors(known, model),
-        np.ones(len(known[column])) if weights is None else weights,
-    )
+    outcomes = known["label"] if is_binary else 1 - book.errors(known, model)
+    given = known[column], outcomes, row_weights(known, model.name)
     errors, true = confidence.held_out_errors(*given, known["time"], cut), confidence.figures(*given, cut)
     for metric, value in confidence.estimated(*given, scores, cut).items():
         yield Estimate(model.name, "CBPE", metric, value, errors[metric], true[metric])
@@ -81,15 +76,9 @@ def estimates(book: Logbook, since: int | None, with_heavy: bool) -> Estimates:
         elif (guess := autoeval.auto_eval(scoring, labelled, unlabelled)) is None:
             notes.append(f"AutoEval has nothing to measure for {model.name}: {fields.NO_POINTS}.")
         else:
-            wrong, weights = book.errors(known, model), weights_of(known, [model.name])
-            true = (
-                1 - np.average(wrong[present(wrong)], weights=None if weights is None else weights[present(wrong)])
-                if present(wrong).any()
-                else np.nan
-            )
-            found.append(
-                Estimate(model.name, "AutoEval", "accuracy", guess.accuracy, guess.held_out_error, float(true))
-            )
+            is_scored = present(wrong := book.errors(known, model))
+            true = 1 - contrasts.mean(wrong[is_scored], row_weights(known, model.name)[is_scored])
+            found.append(Estimate(model.name, "AutoEval", "accuracy", guess.accuracy, guess.held_out_error, true))
             notes += [
                 f"For {model.name}, the rows have moved farther than any that AutoEval was fitted on."
             ] * guess.is_beyond

@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from shadowserve.eval import decisions
-from shadowserve.eval.rows import Batch, Numbers, present, weights_of
+from shadowserve.eval.rows import Numbers, present
 from shadowserve.insight import fields
-from shadowserve.insight.cases import Cases, Logbook, Row, halves
+from shadowserve.insight.cases import Cases, Logbook, Row, halves, row_weights
 from shadowserve.insight.clusters import Cluster, Errors, find_clusters
 from shadowserve.insight.slices import Slice, find_slices
 
@@ -38,11 +38,6 @@ def brief(row: Row) -> Row:
     }
 
 
-def _weights(columns: Batch, *models: str) -> Numbers:
-    weights = weights_of(columns, models)
-    return np.ones(len(columns["label"])) if weights is None else weights
-
-
 def _clusters(book: Logbook, cases: Cases, columns: list[fields.Column], points: Any) -> list[Cluster]:
     losses = {model.name: book.errors(cases.columns, model) for model in book.models}
     models = [model for model in book.models if present(losses[model.name]).sum() >= _FEWEST_ROWS]
@@ -60,7 +55,7 @@ def _clusters(book: Logbook, cases: Cases, columns: list[fields.Column], points:
         labels.astype(np.intp),
         {name: one.astype(np.intp) for name, one in predicted.items()},
         {name: loss > limit for name, loss in wrong.items()},
-        _weights(cases.columns, *wrong)[kept],
+        row_weights(cases.columns, *wrong)[kept],
         cases.columns.get("entity", cases.columns["key"])[kept],
         halves(cases.columns)[kept],
     )
@@ -84,11 +79,11 @@ def failures(book: Logbook) -> Failures:
     columns = fields.columns(cases.fields, book.inputs, [entity] if entity else [])
     losses: dict[tuple[str, str | None], tuple[Numbers, Numbers]] = {}
     for model in book.models:
-        losses[model.name, None] = (own := book.errors(cases.columns, model)), _weights(cases.columns, model.name)
+        losses[model.name, None] = (own := book.errors(cases.columns, model)), row_weights(cases.columns, model.name)
         if model is not champion:
             losses[model.name, champion.name] = (
                 own - losses[champion.name, None][0],
-                _weights(cases.columns, model.name, champion.name),
+                row_weights(cases.columns, model.name, champion.name),
             )
     slices = find_slices(columns, losses, cases.columns.get("entity", cases.columns["key"]), halves(cases.columns))
     points = fields.points(cases, book.inputs)

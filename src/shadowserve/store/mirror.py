@@ -58,6 +58,9 @@ def pending_by_source(store: Store, endpoints: Collection[str]) -> dict[str, Cou
     return found
 
 
+def pending_in_all(store: Store, endpoints: Collection[str]) -> Counter[tuple[str, str]]:
+    return sum(pending_by_source(store, endpoints).values(), Counter())
+
+
 def pending(store: Store, endpoint: str) -> dict[str, int]:
-    totals = sum(pending_by_source(store, [endpoint]).values(), Counter[tuple[str, str]]())
-    return {model: count for (_, model), count in totals.items()}
+    return {model: count for (_, model), count in pending_in_all(store, [endpoint]).items()}

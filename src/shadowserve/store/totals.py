@@ -1,6 +1,6 @@
 """How much the store holds for each endpoint. All share its files, so one scan counts them all."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -46,7 +46,6 @@ def totals(store: Store, endpoints: Collection[str]) -> dict[str, Totals]:
         for name, count in connection.execute("SELECT endpoint, count(DISTINCT id) FROM labels GROUP BY 1").fetchall():
             found[name].labels = count
     store.exchange(at_once=True)  # after the rows, so that it has all that they refer to
-    owed = sum(mirror.pending_by_source(store, endpoints).values(), Counter[tuple[str, str]]())
-    for (name, model), count in owed.items():
+    for (name, model), count in mirror.pending_in_all(store, endpoints).items():
         found[name].models[model].pending = count
     return found

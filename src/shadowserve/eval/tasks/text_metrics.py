@@ -136,12 +136,7 @@ def bertscore(texts: Texts) -> Figures:
     name, _, layer = (texts.encoder or "").partition("@")
     if not layer.isdecimal() and name not in bert_score.utils.model2layers:
         raise DataError(f"bert-score knows no best layer of {name}. Name one, as in --bertscore {name}@6.")
-    pairs = [
-        (at, one)
-        for at, output in enumerate(texts.outputs)
-        for one in texts.references[at]
-        if output.strip() and one.strip()
-    ]
+    pairs = [(at, one) for at, output in enumerate(texts.outputs) for one in texts.references[at] if output and one]
     values = np.zeros(len(texts.outputs))
     if pairs:
         outputs, references = [texts.outputs[at] for at, _ in pairs], [one for _, one in pairs]
