@@ -12,7 +12,7 @@ import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import cycle, islice
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -111,11 +111,17 @@ def measure(url, file, documents, count):
     return count / (time.perf_counter() - started), alone
 
 
-def bentoml(folder, bundle, device, values, batch, count):
+@contextmanager
+def bento_server(folder, bundle, device, batch):
     url = f"http://127.0.0.1:{(port := free_port())}"
     command = [sys.executable, "-m", "bentoml", "serve", "benchmarks.peers.bento_batching:Batching", "--host=127.0.0.1"]
     settings = {"BUNDLE": str(bundle), "DEVICE": device, "BATCH": str(batch), "BENTOML_HOME": str(folder / "home")}
     with peer([*command, f"--port={port}"], f"{url}/readyz", folder, **settings):
+        yield url
+
+
+def bentoml(folder, bundle, device, values, batch, count):
+    with bento_server(folder, bundle, device, batch) as url:
         documents = [{"values": [value]} for value in values]
         (score,) = httpx.post(f"{url}/predict", json=documents[0], trust_env=False, timeout=60).json()
         return (*measure(f"{url}/predict", folder / "bodies", documents, count), score)
@@ -145,6 +151,32 @@ def compare(device):
             line("", "Shadowserve", f"{ours[0]:,.1f} ({ratios})", f"{ours[1]:.2f}")
 
 
+def lone(turns=8):
+    """The servers take turns, since a machine's speed drifts by more than they differ."""
+    heading("Model", "BentoML, median ms", "Shadowserve", "Turns in which Shadowserve was quicker")
+    with scratch() as folder:
+        for title, name, field, values in (one for one in workloads(folder) if one[1] in COUNTS):
+            shutil.rmtree(folder / ".shadowserve", ignore_errors=True)
+            write_service(folder, "net", json.dumps({"champion": {"model": f"{name}:1", "device": "cpu"}}))
+            with (
+                Gateway(folder, env=KEYS) as gateway,
+                bento_server(folder, folder / "models" / name / "1", "cpu", 8) as url,
+            ):
+                sides = {
+                    f"{url}/predict": [{"values": [one]} for one in values],
+                    f"{gateway.url}/v1/endpoints/net/predict": [{"features": {field: one}} for one in values],
+                }
+
+                def turn(route, documents):
+                    time.sleep(1)  # for the other's work to end
+                    bodies = [json.dumps(one).encode() for one in islice(cycle(documents), 48)]
+                    return 1000 * statistics.median(send_all(route, bodies, 1))
+
+                spent = np.array([[turn(*side) for side in sides.items()] for _ in range(turns + 1)])[1:]
+            quicker = np.count_nonzero(spent[:, 1] < spent[:, 0])
+            line(title, *(f"{one:.1f}" for one in np.median(spent, axis=0)), f"{quicker} of {turns}")
+
+
 def cpu():
     compare("cpu")
 
@@ -157,4 +189,4 @@ def gpu():
 
 
 if __name__ == "__main__":
-    choose([cpu, gpu])
+    choose([cpu, lone, gpu])
