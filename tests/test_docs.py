@@ -19,8 +19,9 @@ from xgboost import XGBClassifier
 
 import shadowserve
 from shadowserve.cli import app
-from shadowserve.config import Evaluation, Service
-from shadowserve.settings import read_settings
+from shadowserve.config.evaluation import Evaluation
+from shadowserve.config.reading import read_settings
+from shadowserve.config.service import Service
 
 from . import lending, networks
 from .eval import kinds

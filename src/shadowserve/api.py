@@ -9,20 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from shadowserve.config import Evaluation
+from shadowserve.config.evaluation import Evaluation
+from shadowserve.config.reading import read_settings
 from shadowserve.errors import DataError, listing
 from shadowserve.eval.evaluation import write_sweeps
 from shadowserve.eval.job import Evaluated, evaluate_rows
+from shadowserve.eval.objectives import Objective, objective_from
 from shadowserve.eval.options import TableOptions
 from shadowserve.eval.results import ThresholdResult
 from shadowserve.eval.rows import Rows
 from shadowserve.eval.tables import table_rows
 from shadowserve.eval.tasks import TASKS, UNIT_TASKS
-from shadowserve.eval.thresholds import Objective, choose_threshold, objective_from
+from shadowserve.eval.thresholds import choose_threshold
 from shadowserve.extras import extra
 from shadowserve.jsontext import encode_result
 from shadowserve.project import Project
-from shadowserve.settings import read_settings
 from shadowserve.times import parse_since
 
 if TYPE_CHECKING:

@@ -6,7 +6,6 @@ import msgspec
 
 from shadowserve.errors import DeviceError
 
-DEVICE = r"auto|cpu|cuda(:\d{1,3})?"
 BATCH_ROWS = 32
 CHALLENGER_GPU_MEGABYTES = 4096
 
@@ -17,7 +16,7 @@ class Placement(msgspec.Struct, frozen=True, omit_defaults=True):
     gpu_megabytes: int | None = None
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(DEVICE, self.device):
+        if not re.fullmatch(r"auto|cpu|cuda(:\d{1,3})?", self.device):
             raise DeviceError(f'A device is auto, cpu, cuda or cuda:N, not "{self.device}".')
 
     @property

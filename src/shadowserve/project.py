@@ -12,7 +12,8 @@ from shadowserve.errors import ProjectError, listing
 from shadowserve.names import NAME
 
 if TYPE_CHECKING:
-    from shadowserve.config import Evaluation, Service
+    from shadowserve.config.evaluation import Evaluation
+    from shadowserve.config.service import Service
 
 _YAML = (".yaml", ".yml")
 
@@ -98,14 +99,14 @@ class Project:
         return path
 
     def service(self, endpoint: str) -> "Service":
-        from shadowserve.config import Service
-        from shadowserve.settings import read_settings
+        from shadowserve.config.reading import read_settings
+        from shadowserve.config.service import Service
 
         return read_settings(self.service_file(endpoint), Service)
 
     def evaluation(self, endpoint: str) -> "Evaluation":
-        from shadowserve.config import Evaluation
-        from shadowserve.settings import read_settings
+        from shadowserve.config.evaluation import Evaluation
+        from shadowserve.config.reading import read_settings
 
         if (path := self._settings_file("eval", endpoint)) is not None:
             return read_settings(path, Evaluation)

@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 from shadowserve.errors import DataError
 
-DAY = 86_400_000_000
+MINUTE = 60_000_000
+DAY = 1440 * MINUTE
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}

@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shadowserve.config import Evaluation
+from shadowserve.config.evaluation import Evaluation
 from shadowserve.errors import ProjectError, ShadowserveError
 from shadowserve.eval import decisions, evaluation
 from shadowserve.eval.job import Evaluated, evaluate_rows
-from shadowserve.eval.logs import LogOptions, log_rows
+from shadowserve.eval.log_views import LogOptions
+from shadowserve.eval.logs import log_rows
 from shadowserve.eval.rows import Rows
 from shadowserve.eval.shards import Cluster
 from shadowserve.eval.splits import split_result

@@ -5,11 +5,12 @@ The tests make a few seeded runs of each, and benchmarks/acceptance.py makes man
 
 import numpy as np
 
-from shadowserve.config import Gate
+from shadowserve.config.evaluation import Gate
 from shadowserve.eval.evaluation import evaluate
+from shadowserve.eval.objectives import Objective
 from shadowserve.eval.results import Counts
 from shadowserve.eval.rows import Grouping, Judged, Rows
-from shadowserve.eval.thresholds import Objective, choose_threshold
+from shadowserve.eval.thresholds import choose_threshold
 
 from .tables import sigmoid
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from shadowserve.config import Gate
+from shadowserve.config.evaluation import Gate
 from shadowserve.eval import evaluation
 from shadowserve.eval.options import TableOptions
 from shadowserve.eval.tables import table_rows

@@ -3,7 +3,7 @@ import pytest
 from sklearn import metrics
 
 from shadowserve.eval.certificates import allowed_errors
-from shadowserve.eval.thresholds import Objective, parse_costs
+from shadowserve.eval.objectives import Objective, parse_costs
 
 from .tables import threshold, traffic
 

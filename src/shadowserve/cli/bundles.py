@@ -67,7 +67,7 @@ def pack(
 ) -> None:
     """Save a model with its preprocessing as a bundle, and prove it on golden rows."""
     from shadowserve.models import packing
-    from shadowserve.report.operations import model_document
+    from shadowserve.report.bundles import model_document
 
     packed = packing.pack(
         model,
@@ -107,13 +107,13 @@ def inspect(
     as_json: JsonOption = False,
 ) -> None:
     """Show a model's inputs, classes, preprocessing, engine, device and feature importance."""
-    from shadowserve.report import operations
+    from shadowserve.report.bundles import model_document, show_model
 
     loaded = _load(model, project, inputs, device)
     if as_json:
-        print_json(operations.model_document(loaded))
+        print_json(model_document(loaded))
     else:
-        operations.show_model(loaded)
+        show_model(loaded)
 
 
 @app.command()

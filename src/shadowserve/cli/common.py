@@ -4,12 +4,13 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from shadowserve.errors import DataError
 from shadowserve.project import Project
+from shadowserve.shares import parse_share
 
 ProjectOption = Annotated[
     Path | None, typer.Option("--project", metavar="DIR", help="The project's folder, if not this one.")
@@ -27,6 +28,11 @@ MasterOption = Annotated[
 EndpointArgument = Annotated[str, typer.Argument(help="The name of a file under services/.")]
 
 default_project: Path | None = None  # from a --project in front of the command
+
+
+def share(description: str) -> Any:
+    """An option that takes 0.9 or 90%."""
+    return typer.Option(parser=parse_share, metavar="SHARE", help=description)
 
 
 def project_folder(folder: Path | None) -> Path:

@@ -105,25 +105,14 @@ def evaluate(
         raise typer.Exit(0 if "promote" in verdicts else 3 if "wait" in verdicts else 1)
 
 
-def _share(text: str) -> float:
-    try:
-        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        raise typer.BadParameter(f'A share is written like 0.9 or 90%, not "{text}".') from None
-
-
 @app.command()
 def threshold(
     target: TargetArgument,
     model: Annotated[str | None, Option(help="By default, an endpoint's champion or a table's last score.")] = None,
-    precision: Annotated[float | None, Option(parser=_share, metavar="SHARE", help="At least this precision.")] = None,
-    recall: Annotated[float | None, Option(parser=_share, metavar="SHARE", help="At least this recall.")] = None,
-    fpr: Annotated[
-        float | None, Option(parser=_share, metavar="SHARE", help="At most this false-positive rate.")
-    ] = None,
-    rate: Annotated[
-        float | None, Option(parser=_share, metavar="SHARE", help="At most this share of rows flagged.")
-    ] = None,
+    precision: Annotated[float | None, common.share("At least this precision.")] = None,
+    recall: Annotated[float | None, common.share("At least this recall.")] = None,
+    fpr: Annotated[float | None, common.share("At most this false-positive rate.")] = None,
+    rate: Annotated[float | None, common.share("At most this share of rows flagged.")] = None,
     volume: Annotated[bool, Option("--volume", help="As many rows flagged as the champion flags.")] = False,
     f1: Annotated[bool, Option("--f1", help="The best F1.")] = False,
     costs: Annotated[str | None, Option(help="The lowest cost: fp=1,fn=5 or fp=20,fn=0.4*amount.")] = None,
@@ -147,7 +136,7 @@ def threshold(
 ) -> None:
     """Choose a threshold that will hold on new rows, beside the one that only just works on these."""
     from shadowserve.api import Target
-    from shadowserve.eval.thresholds import objective_from
+    from shadowserve.eval.objectives import objective_from
 
     targets = {"precision": precision, "recall": recall, "fpr": fpr, "rate": rate}
     objective = objective_from(targets | {"volume": volume, "f1": f1, "costs": costs})

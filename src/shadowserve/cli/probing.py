@@ -138,29 +138,21 @@ def check(
 @app.command()
 def advise(
     endpoint: Annotated[str | None, Argument(help="Whose log gives the live error.")] = None,
-    human: Annotated[list[str] | None, Option(help="People's error, such as 1%. Of several, the best counts.")] = None,
-    training: Annotated[str | None, Option(help="The model's error on its training data.")] = None,
-    live: Annotated[str | None, Option(help="Its live error, if not the log's.")] = None,
+    human: Annotated[list[float] | None, common.share("People's error. Of several, the best counts.")] = None,
+    training: Annotated[float | None, common.share("The model's error on its training data.")] = None,
+    live: Annotated[float | None, common.share("Its live error, if not the log's.")] = None,
     model: Annotated[str | None, Option(help="By default, the champion.")] = None,
     since: SinceOption = None,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Say whether avoidable bias or variance is the larger part of a model's error."""
-    from shadowserve.config import parse_error
     from shadowserve.eval.results import Figure
     from shadowserve.insight import advice
     from shadowserve.report import insights
 
-    try:
-        people, trained, given = (
-            [parse_error(one) for one in human or ()],
-            training and parse_error(training),
-            live and parse_error(live),
-        )
-    except ValueError as error:
-        raise DataError(f"{error}.") from None
-    figure = None if isinstance(given, str | None) else Figure(given, None, None)
+    people, trained = human or [], training
+    figure = None if live is None else Figure(live, None, None)
     if endpoint is not None:
         from shadowserve.workflows import evaluate_endpoint
 
@@ -173,7 +165,7 @@ def advise(
         if report.classes and max([*people, trained or 0]) > 1:
             raise DataError("A classifier's error is a share, written like 0.08 or 8%.")
         figure = figure or advice.live_error(report, model)
-    if not people or isinstance(trained, str | None) or figure is None:
+    if not people or trained is None or figure is None:
         raise DataError("Give --human and --training, and either an endpoint or --live.")
     if figure.value is None:
         raise DataError(f"The live error of {model} is unknown: {figure.reason}.")

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from shadowserve.cli.common import EndpointArgument, JsonOption, ProjectOption, open_project, print_json, progress
+from shadowserve.cli.common import (
+    EndpointArgument,
+    JsonOption,
+    ProjectOption,
+    open_project,
+    print_json,
+    progress,
+    project_folder,
+)
 from shadowserve.errors import ProjectError, StoreError
 
 if TYPE_CHECKING:
@@ -42,7 +50,7 @@ def init(
     """Make a project, with a working example in it."""
     from shadowserve.scaffold import make_project
 
-    root = make_project(folder or project or Path(), with_example=not empty).root
+    root = make_project(folder or project_folder(project), with_example=not empty).root
     print(f"Made a project in {root.resolve()}. There, run: shadowserve {'pack --help' if empty else 'serve'}")
 
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from shadowserve.eval import intervals
+from shadowserve.eval.figures import difference
 from shadowserve.eval.folds import fold, summed
 from shadowserve.eval.results import Comparison, Figure, Findings, ModelResult, undefined
 from shadowserve.eval.rows import (
@@ -29,7 +30,7 @@ from shadowserve.eval.rows import (
     select,
     weights_of,
 )
-from shadowserve.eval.tasks.base import Metric, Summary, Tally, Task
+from shadowserve.eval.tasks.base import Summary, Tally, Task
 
 _PIECE_ROWS = 32_768
 _FEW_ENTITIES, _ROUNDING = 30, 1e-24
@@ -239,7 +240,7 @@ class Engine:
                     value, max(min(low, value - normal), 0), min(max(high, value + normal), 1), error
                 )
             else:
-                figures[name] = _normal(value, error, metric)
+                figures[name] = normal(value, error, metric)
         return ModelResult(
             view.rows, figures, summary.details(curves), model.threshold, model.threshold_source, model.failed
         )
@@ -297,18 +298,3 @@ def _pieces(batch: Batch) -> Iterator[Batch]:
         if "entity" in batch:
             end = int(np.searchsorted(batch["entity"], batch["entity"][end - 1], "right"))
         yield select(batch, slice(start, start := end))
-
-
-def _normal(value: float, error: float | None, metric: Metric) -> Figure:
-    if error is None:
-        return Figure(value, None, None, reason="there are too few entities for an interval")
-    return Figure(
-        value, max(value - intervals.Z * error, metric.low), min(value + intervals.Z * error, metric.high), error
-    )
-
-
-def difference(value: float, error: float | None) -> Figure:
-    if error is None:
-        return Figure(value, None, None, p=None, reason="there are too few entities for an interval")
-    p = 2 * intervals.normal_tail(abs(value) / error) if error else float(value == 0)
-    return Figure(value, value - intervals.Z * error, value + intervals.Z * error, error, p)

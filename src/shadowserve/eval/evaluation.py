@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from shadowserve.config import Gate, MetricRule
+from shadowserve.config.evaluation import Gate, MetricRule
 from shadowserve.errors import DataError, ProjectError, listing
 from shadowserve.eval import decisions
 from shadowserve.eval.curves import sweep

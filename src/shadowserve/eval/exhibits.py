@@ -8,9 +8,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from shadowserve.config import ReportSettings
+from shadowserve.config.evaluation import ReportSettings
 from shadowserve.eval.engine import Engine
 from shadowserve.eval.folds import summed
+from shadowserve.eval.objectives import Objective
 from shadowserve.eval.results import Findings, Report
 from shadowserve.eval.rows import (
     Batch,
@@ -26,7 +27,7 @@ from shadowserve.eval.rows import (
 )
 from shadowserve.eval.tallies import Pile, Tallier
 from shadowserve.eval.tasks import task_of
-from shadowserve.eval.thresholds import Basis, Objective, choose_threshold
+from shadowserve.eval.thresholds import Basis, choose_threshold
 
 _TARGETS = {"precision": (0.95, 0.9, 0.8, 0.7, 0.5), "recall": (0.95, 0.9, 0.8, 0.5), "fpr": (0.01, 0.05, 0.1)}
 _STOPS = 1000

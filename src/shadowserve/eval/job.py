@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from shadowserve.config import Evaluation
+from shadowserve.config.evaluation import Evaluation
 from shadowserve.eval import evaluation
 from shadowserve.eval.exhibits import Exhibits, exhibits
 from shadowserve.eval.results import Report

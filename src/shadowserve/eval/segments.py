@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shadowserve.config import segment_parts
+from shadowserve.config.evaluation import segment_parts
 from shadowserve.errors import DataError
 from shadowserve.names import as_text
 from shadowserve.store.sql import quoted

@@ -6,9 +6,10 @@ from contextlib import closing
 import numpy as np
 from numpy.typing import NDArray
 
-from shadowserve.eval.engine import Engine, difference
+from shadowserve.eval.engine import Engine
+from shadowserve.eval.figures import difference
 from shadowserve.eval.folds import summed
-from shadowserve.eval.logs import LogOptions, answer_column, log_shards, open_views
+from shadowserve.eval.log_views import LogOptions, answer_column, log_shards, open_views
 from shadowserve.eval.results import Arm, Figure, SplitResult
 from shadowserve.eval.rows import EXACT_ON_A_CLUSTER, Batch, Judged, Spool, run_starts
 from shadowserve.eval.shards import Cluster

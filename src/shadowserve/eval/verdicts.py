@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from shadowserve.config import Gate, Guardrail
+from shadowserve.config.evaluation import Gate, Guardrail
 from shadowserve.eval import intervals
 from shadowserve.eval.decisions import Coverage
 from shadowserve.eval.results import Bounds, Check, Comparison, Figure, Findings, Verdict

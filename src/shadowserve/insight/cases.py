@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from shadowserve.errors import ShadowserveError
 from shadowserve.eval.evaluation import with_thresholds
-from shadowserve.eval.logs import LogOptions, log_rows
+from shadowserve.eval.log_views import LogOptions
+from shadowserve.eval.logs import log_rows
 from shadowserve.eval.rows import Batch, Judged, Numbers, Rows, joined, present, select, weights_of
 from shadowserve.eval.tasks import task_of
 from shadowserve.jsontext import decode_features

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shadowserve.checklist import Behaviour
+from shadowserve.config.checks import Behaviour
 from shadowserve.insight.cases import Row
 from shadowserve.jsontext import by_field
 from shadowserve.models.inputs import Input

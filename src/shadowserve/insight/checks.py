@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from shadowserve.checklist import Behaviour
+from shadowserve.config.checks import Behaviour
 from shadowserve.errors import ProjectError, ShadowserveError, listing
 from shadowserve.eval.results import Check
 from shadowserve.eval.rows import Rows, present

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import msgspec
 
-from shadowserve.config import Evaluation
+from shadowserve.config.evaluation import Evaluation
 from shadowserve.errors import DataError
 from shadowserve.eval.results import Report
 from shadowserve.insight.advice import Advice, advise, live_error

@@ -12,7 +12,7 @@ from shadowserve.files.writing import write_table, write_workbook
 from shadowserve.insight.cases import Cases
 from shadowserve.models.inputs import Input
 from shadowserve.names import plain
-from shadowserve.store.export import Fields
+from shadowserve.store.field_types import Fields
 
 
 def _save_pictures(cases: Cases, field: str, folder: Path, prefix: int) -> None:

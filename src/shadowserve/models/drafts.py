@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from shadowserve.config.reading import read_yaml
 from shadowserve.errors import BundleError, listing
 from shadowserve.models.front_end import ModelFile
 from shadowserve.models.inputs import Input
@@ -15,7 +16,6 @@ from shadowserve.models.preprocessing.build import feature_columns, needed_input
 from shadowserve.models.preprocessing.statistics import Statistics
 from shadowserve.models.preprocessing.steps import Preprocessing, reaching
 from shadowserve.models.vectors import Spread, spread
-from shadowserve.settings import read_yaml
 
 
 @dataclass

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
 from shadowserve import times
@@ -32,8 +31,8 @@ from shadowserve.models.manifest import (
 from shadowserve.models.media import NetworkSteps, Precision
 from shadowserve.models.model import Model
 from shadowserve.models.preprocessing.statistics import Statistics
-from shadowserve.models.preprocessing.steps import Preprocessing
 from shadowserve.models.pretrained import Pretrained, is_pretrained, read_pretrained
+from shadowserve.models.proofs import is_table, own_rows, with_results
 from shadowserve.names import as_text, class_key
 from shadowserve.placement import Placement
 from shadowserve.project import Project
@@ -123,7 +122,7 @@ def pack(
     order = draft.columns or [spec.name for spec in draft.inputs]
     rows = sample if draft.translated is None else draft.translated.sample
     sample_table = None if rows is None else samples.as_table(rows, draft.inputs, order)
-    golden_table = samples.as_table(golden, draft.inputs, order) if _is_table(golden) else None
+    golden_table = samples.as_table(golden, draft.inputs, order) if is_table(golden) else None
     recipe = Recipe(
         inputs=_mark_optional(draft, optional, [table for table in (sample_table, golden_table) if table is not None]),
         preprocessing=draft.preprocessing,
@@ -153,12 +152,12 @@ def pack(
             golden = fitted.own_results(estimator, draft.translated.features, packed)
     origin = Path(golden).name if isinstance(golden, str | os.PathLike) else "the sample"
     if golden is not None and golden_table is None:
-        golden_table = _with_results(sample_table, golden, packed)
+        golden_table = with_results(sample_table, golden, packed)
 
     files = {(model_file := f"model{recognise(content, source).suffix}"): content}
     files |= {} if pretrained.tokenizer is None else {TOKENIZER: pretrained.tokenizer}
     proof = None if golden_table is None else samples.golden_rows(golden_table, packed.inputs)
-    if proof is None and (proof := _own_rows(file, packed)) is not None:
+    if proof is None and (proof := own_rows(file, packed)) is not None:
         origin, tolerance = ("its ModelVerification", max(tolerance, getattr(file.verification(), "tolerance", 0)))
     summary = None
     if proof is not None:
@@ -226,45 +225,3 @@ def _class_names(classes: Sequence[object] | None, positive: object, estimator: 
     # XGBoost's classes are 0 and 1, and whichever way a yes or true was encoded, it became the 1.
     negative = {"yes": "no", "true": "false"}.get(class_key(positive))
     return (negative, as_text(positive)) if estimator is not None and negative is not None else None
-
-
-def _is_table(golden: Any) -> bool:
-    if isinstance(golden, list | tuple):
-        return bool(golden) and isinstance(golden[0], dict)
-    return isinstance(golden, str | os.PathLike) or hasattr(golden, "columns")
-
-
-def _with_results(sample: pa.Table | None, results: Any, model: Model) -> pa.Table:
-    """The sample beside its scores: one per row, a probability per row and class, or named columns."""
-    if sample is None:
-        raise BundleError("golden= has only results, so give the rows that they belong to as sample=.")
-    if not isinstance(results, dict):
-        array = np.asarray(results)
-        if array.ndim == 2 and array.shape[1] == len(model.classes):
-            results = {f"p:{name}": column for name, column in zip(model.classes, array.T, strict=True)}
-        elif array.size == len(array):
-            is_score = model.outputs.has_score and array.dtype.kind == "f"
-            results = {"score" if is_score else "prediction": array.ravel()}
-        else:
-            raise BundleError(f"golden= has the shape {array.shape}: give a score per row, or a probability per class.")
-    table = sample.select([spec.name for spec in model.inputs])
-    for name, column in results.items():
-        if len(column) != len(table):
-            raise BundleError(f"golden= has {len(column):,} results, but the sample has {len(table):,} rows.")
-        table = table.append_column(name, pa.array(column))
-    return table
-
-
-def _own_rows(file: ModelFile, model: Model) -> golden_rows.Golden | None:
-    """A file's verification rows prove a bundle only if nothing stands between its inputs and the file."""
-    own, recipe = file.verification(), model.recipe
-    if own is None or recipe.preprocessing != Preprocessing() or recipe.classes or recipe.logits:
-        return None
-    required = [spec.name for spec in model.inputs if not spec.optional]
-    usable = [
-        index
-        for index, row in enumerate(own.rows)
-        if any(row.values()) and all(row[name] is not None for name in required)
-    ]
-    expected = {name: [column[index] for index in usable] for name, column in own.expected.items()}
-    return golden_rows.Golden([own.rows[index] for index in usable], expected) if usable else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shadowserve.config import Evaluation, MetricRule
+from shadowserve.config.evaluation import Evaluation, MetricRule
 from shadowserve.eval import evaluation, intervals
 from shadowserve.eval.engine import Engine
 from shadowserve.eval.results import Figure, Findings

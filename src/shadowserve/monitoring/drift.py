@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from scipy.special import chdtri
 
-from shadowserve.config import Monitoring
+from shadowserve.config.evaluation import Monitoring
 from shadowserve.eval.rows import Numbers, present
 from shadowserve.models.binding import Binder
 from shadowserve.models.core.words import Words

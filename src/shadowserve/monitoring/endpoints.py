@@ -9,10 +9,13 @@ import duckdb
 import msgspec
 import numpy as np
 
-from shadowserve.config import Evaluation, Service, segment_parts
+from shadowserve.config.evaluation import Evaluation, segment_parts
+from shadowserve.config.service import Service
 from shadowserve.errors import ProjectError, ShadowserveError, listing
 from shadowserve.eval import decisions
-from shadowserve.eval.logs import LogOptions, has_column, log_rows
+from shadowserve.eval.log_views import LogOptions
+from shadowserve.eval.logged_fields import has_column
+from shadowserve.eval.logs import log_rows
 from shadowserve.eval.rows import Filtered, Rows, present
 from shadowserve.models.manifest import REFERENCE, read_manifest
 from shadowserve.models.reference import Reference

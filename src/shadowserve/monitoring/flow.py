@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import duckdb
 
-from shadowserve.config import Evaluation, Monitoring
+from shadowserve.config.evaluation import Evaluation, Monitoring
 from shadowserve.eval import intervals
 from shadowserve.eval.rows import Judged
 from shadowserve.monitoring.findings import CALM, LEVEL, Finding, chance_of_rise, state_of

@@ -1,1 +1,1 @@
-"""Views of what was computed elsewhere, for a terminal."""
+"""Views of what was computed elsewhere, for a terminal and for a page."""

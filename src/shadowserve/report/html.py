@@ -10,7 +10,7 @@ from shadowserve.disk import replacing
 from shadowserve.eval.job import Evaluated
 from shadowserve.eval.results import Figure, Findings, ModelResult, Report
 from shadowserve.report import charts, insights, pages, wording
-from shadowserve.report.operations import importance_shares
+from shadowserve.report.bundles import importance_shares
 from shadowserve.report.terminal import number
 
 if TYPE_CHECKING:

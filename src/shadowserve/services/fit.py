@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from shadowserve import times
-from shadowserve.config import Remote
+from shadowserve.config.service import Remote
 from shadowserve.errors import ProjectError, listing
 from shadowserve.models.bundle import load_placed
 from shadowserve.models.candidates import Ranker, Scored

@@ -11,7 +11,8 @@ from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.util import load_yaml_guess_indent
 
 from shadowserve import disk
-from shadowserve.config import Service
+from shadowserve.config.reading import check_settings
+from shadowserve.config.service import Service
 from shadowserve.errors import ProjectError, ShadowserveError
 from shadowserve.placement import Placement
 from shadowserve.project import Project
@@ -19,7 +20,6 @@ from shadowserve.services import history
 from shadowserve.services.history import Action, Event
 from shadowserve.services.releases import Loaded, Planner, on_device
 from shadowserve.services.vetting import objection_to
-from shadowserve.settings import check_settings
 from shadowserve.store.catalog import Catalog, Role
 from shadowserve.store.exchange import exchange_for
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from shadowserve.config import Service
+from shadowserve.config.service import Service
 from shadowserve.errors import ProjectError, ShadowserveError
 from shadowserve.models.candidates import field_name
 from shadowserve.models.manifest import read_manifest

@@ -7,87 +7,25 @@ Its interval is that of the same figure without interpolation. The unit is an im
 import contextlib
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shadowserve.errors import DataError, listing
 from shadowserve.eval.options import TableOptions
 from shadowserve.eval.rows import Judged, Numbers
 from shadowserve.eval.tallies import Pile
 from shadowserve.eval.tasks.base import Metric, Summary
+from shadowserve.eval.tasks.box_matches import Matches, as_coco, match
 from shadowserve.eval.tasks.units import OfSums, Positions, Units, UnitTask, stops, sum_by, summary_of_sums
-from shadowserve.extras import extra
 from shadowserve.files.boxes import Boxes, read_boxes
 from shadowserve.names import class_key
 
-with extra("vision", "--task detection"):
-    from pycocotools.coco import COCO
-    from pycocotools.cocoeval import COCOeval
-
-_LEVELS, _RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
+_RECALLS = np.linspace(0, 1, 101)
 _AVERAGES = {"map": slice(0, 10), "map_50": slice(0, 1), "map_75": slice(5, 6)}
 METRICS = dict.fromkeys((*_AVERAGES, "precision", "recall", "f1", "mean_iou"), Metric())
 _NO_BOXES = "no image has a box"
-
-
-@dataclass(frozen=True)
-class _Matches:
-    """A model's boxes by class, and in it from the surest. The last level of IoU is the one that was asked for."""
-
-    images: Positions
-    classes: Positions
-    confidences: Numbers
-    hits: NDArray[np.bool_]  # a line per level
-    misses: NDArray[np.bool_]  # a box in a crowd is neither
-    overlaps: Numbers  # with the box that it matches at the last level
-
-
-def _coco(images: int, classes: int, boxes: Boxes, places: tuple[Positions, Positions]) -> Any:
-    lines = zip(*(one.tolist() for one in (*places, boxes.boxes, boxes.confidences, boxes.is_crowd)), strict=True)
-    names, coco = ("image_id", "category_id", "bbox", "score", "iscrowd"), COCO()
-    annotations = [dict(zip(names, line, strict=True), id=number, area=1) for number, line in enumerate(lines, start=1)]
-    coco.dataset = {
-        "images": [{"id": at} for at in range(images)],
-        "categories": [{"id": at} for at in range(classes)],
-        "annotations": annotations,
-    }
-    coco.createIndex()
-    return coco
-
-
-def overlaps(first: Numbers, second: Numbers) -> Numbers:
-    """The intersection over the union, for each line's two boxes of x, y, width and height."""
-    ends = np.minimum(first[:, :2] + first[:, 2:], second[:, :2] + second[:, 2:])
-    shared = (ends - np.maximum(first[:, :2], second[:, :2])).clip(0).prod(axis=1)
-    return np.asarray(shared / np.maximum(first[:, 2:].prod(axis=1) + second[:, 2:].prod(axis=1) - shared, 1e-300))
-
-
-def _match(
-    truth: Any, found: Any, true_boxes: Numbers, boxes: Boxes, places: tuple[Positions, Positions], level: float
-) -> _Matches:
-    matcher = COCOeval(truth, found, "bbox")
-    matcher.params.iouThrs, matcher.params.areaRng, matcher.params.maxDets = np.append(_LEVELS, level), [[0, 2]], [100]
-    matcher.evaluate()
-    parts = [one for one in matcher.evalImgs if one is not None]
-    lines = np.array([number - 1 for one in parts for number in one["dtIds"]], np.intp)
-    partners, ignored = (
-        np.hstack([np.zeros((11, 0)), *(one[key] for one in parts)]) for key in ("dtMatches", "dtIgnore")
-    )
-    order = np.lexsort((-boxes.confidences[lines], places[1][lines]))
-    lines, partners, counts = lines[order], partners[:, order].astype(np.intp), ignored[:, order] == 0
-    shared = overlaps(boxes.boxes[lines], np.vstack([np.zeros(4), true_boxes])[partners[-1]])
-    return _Matches(
-        places[0][lines],
-        places[1][lines],
-        boxes.confidences[lines],
-        (partners > 0) & counts,
-        (partners == 0) & counts,
-        shared,
-    )
 
 
 def _average_precision(hits: Numbers, misses: Numbers, true: float) -> tuple[Numbers, Numbers, Numbers]:
@@ -105,14 +43,14 @@ def _average_precision(hits: Numbers, misses: Numbers, true: float) -> tuple[Num
 
 class _Detector:
     def __init__(
-        self, matches: Mapping[str, _Matches], true: tuple[Positions, Positions], images: int, classes: Sequence[str]
+        self, matches: Mapping[str, Matches], true: tuple[Positions, Positions], images: int, classes: Sequence[str]
     ) -> None:
         self._matches, self._true, self._images, self._classes = matches, true, images, classes
 
     def _by_image(self, images: Positions, values: Any = None) -> Numbers:
         return sum_by(images, values, self._images)
 
-    def _averages(self, found: _Matches, weights: Numbers) -> tuple[dict[str, Numbers], dict[str, Numbers]]:
+    def _averages(self, found: Matches, weights: Numbers) -> tuple[dict[str, Numbers], dict[str, Numbers]]:
         """By class, the average precision at each level; and for each mean of those, each image's influence."""
         images, classes = self._true
         totals, by_class = np.bincount(classes, weights[images], len(self._classes)), {}
@@ -217,8 +155,8 @@ def read(path: Path, options: TableOptions) -> Units:
                 raise DataError(
                     f"Every box of {name} needs a confidence. The file of true boxes comes first, without --score."
                 )
-            pair = (_coco(len(names), len(classes), *one) for one in ((truth, true), (boxes, placed[name])))
-            matches[name] = _match(next(pair), next(pair), truth.boxes, boxes, placed[name], options.iou)
+            pair = (as_coco(len(names), len(classes), *one) for one in ((truth, true), (boxes, placed[name])))
+            matches[name] = match(next(pair), next(pair), truth.boxes, boxes, placed[name], options.iou)
     counted = true[0][~truth.is_crowd], true[1][~truth.is_crowd]
     detector, everywhere = (
         _Detector(matches, counted, len(names), [known.get(key, key) for key in classes]),

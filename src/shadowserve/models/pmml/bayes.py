@@ -7,9 +7,9 @@ import numpy as np
 from shadowserve.errors import ModelError
 from shadowserve.models.core import links
 from shadowserve.models.core.graph import Value
+from shadowserve.models.pmml.elements import Element
 from shadowserve.models.pmml.expressions import derive
 from shadowserve.models.pmml.prediction import Context, Prediction, from_probabilities
-from shadowserve.models.pmml.xml import Element
 
 
 def _counts(holder: Element, context: Context) -> dict[str, float]:

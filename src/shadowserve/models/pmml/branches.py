@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from shadowserve.errors import ModelError
 from shadowserve.models.core.forest import LEAF, Forest
 from shadowserve.models.core.graph import Value
+from shadowserve.models.pmml.elements import Comparison, Element, Node, Predicate, Tree
 from shadowserve.models.pmml.fields import Field
 from shadowserve.models.pmml.predicates import ORDERINGS, first_true, is_inclusion, members, truth
 from shadowserve.models.pmml.prediction import Context
-from shadowserve.models.pmml.xml import Comparison, Element, Node, Predicate, Tree
 
 STRATEGIES = ("none", "lastPrediction", "nullPrediction", "defaultChild")
 _RIGHT_IF_TRUE = {"lessThan": False, "lessOrEqual": False, "greaterThan": True, "greaterOrEqual": True}

@@ -10,13 +10,13 @@ from shadowserve.errors import ModelError, UnsupportedError
 from shadowserve.models.core.graph import Graph, Matrix, Value
 from shadowserve.models.core.program import Program
 from shadowserve.models.core.words import Words
+from shadowserve.models.pmml.elements import Element, column_tag
 from shadowserve.models.pmml.expressions import define_fields
 from shadowserve.models.pmml.fields import Field
 from shadowserve.models.pmml.functions import median
 from shadowserve.models.pmml.matrices import read_vector
 from shadowserve.models.pmml.prediction import Context, Prediction, from_probabilities, winner
 from shadowserve.models.pmml.scope import Scope
-from shadowserve.models.pmml.xml import Element, column_tag
 
 _POWERS = {"euclidean": 2.0, "squaredEuclidean": 2.0, "cityBlock": 1.0, "chebychev": 1.0, "minkowski": math.nan}
 # Weights of the counts of (1, 1), (1, 0), (0, 1) and (0, 0): above the line, then below it.

@@ -10,10 +10,11 @@ from functools import partial
 from shadowserve.errors import ModelError, UnsupportedError
 from shadowserve.models.core.graph import Graph, Value
 from shadowserve.models.front_end import Head, Verification
+from shadowserve.models.pmml.elements import Comparison, Element, Tree, column_tag
 from shadowserve.models.pmml.models import MODELS, open_model
+from shadowserve.models.pmml.parser import parse
 from shadowserve.models.pmml.schema import TARGET_USES, declared, describe_input, usage
 from shadowserve.models.pmml.scope import Scope, Shared
-from shadowserve.models.pmml.xml import Comparison, Element, Tree, column_tag, parse
 
 
 @contextmanager

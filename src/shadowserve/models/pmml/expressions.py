@@ -9,11 +9,11 @@ from itertools import pairwise
 from shadowserve.errors import ModelError, UnsupportedError
 from shadowserve.models.core.graph import Value, first_fault
 from shadowserve.models.pmml import functions, texts
+from shadowserve.models.pmml.elements import Element, column_tag
 from shadowserve.models.pmml.fields import Field, constant, data_type, in_interval, read_number
 from shadowserve.models.pmml.predicates import first_true
 from shadowserve.models.pmml.schema import listed_values
 from shadowserve.models.pmml.scope import Scope
-from shadowserve.models.pmml.xml import Element, column_tag
 
 _BUILT_IN = functions.FUNCTIONS | texts.FUNCTIONS
 

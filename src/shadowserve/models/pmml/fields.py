@@ -13,7 +13,7 @@ import numpy as np
 from shadowserve.errors import ModelError, UnsupportedError
 from shadowserve.models.core.graph import Graph, Matrix, Value, first_fault
 from shadowserve.models.core.words import Words
-from shadowserve.models.pmml.xml import Element
+from shadowserve.models.pmml.elements import Element
 from shadowserve.names import as_text
 
 DAY = 86_400

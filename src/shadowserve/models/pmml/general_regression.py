@@ -7,12 +7,12 @@ from functools import reduce
 from shadowserve.errors import ModelError, UnsupportedError
 from shadowserve.models.core import links
 from shadowserve.models.core.graph import Operand, Value
+from shadowserve.models.pmml.elements import Element, to_float
 from shadowserve.models.pmml.matrices import read_matrix
 from shadowserve.models.pmml.predicates import first_true
 from shadowserve.models.pmml.prediction import Context, Prediction, from_probabilities
 from shadowserve.models.pmml.regression import INVERSE_LINKS, from_cumulative
 from shadowserve.models.pmml.schema import listed_values
-from shadowserve.models.pmml.xml import Element, to_float
 
 _TYPES = (
     "regression",

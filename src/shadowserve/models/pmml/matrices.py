@@ -4,7 +4,7 @@ import numpy as np
 
 from shadowserve.errors import ModelError
 from shadowserve.models.core.graph import Matrix
-from shadowserve.models.pmml.xml import Element, to_float
+from shadowserve.models.pmml.elements import Element, to_float
 
 _MOST_CELLS = 10_000_000
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from shadowserve.errors import UnsupportedError, listing
 from shadowserve.models.pmml import bayes, distances, ensembles, network, rules, scorecard, trees, vectors
+from shadowserve.models.pmml.elements import Element
 from shadowserve.models.pmml.expressions import define_fields
 from shadowserve.models.pmml.fields import Field, data_type, label
 from shadowserve.models.pmml.general_regression import general_regression
@@ -14,7 +15,6 @@ from shadowserve.models.pmml.prediction import Context, Prediction, Target
 from shadowserve.models.pmml.regression import regression
 from shadowserve.models.pmml.schema import TARGET_USES, listed_values, treated, usage
 from shadowserve.models.pmml.scope import Scope
-from shadowserve.models.pmml.xml import Element
 
 MODELS: dict[str, Callable[[Context], Prediction]] = {
     "MiningModel": ensembles.ensemble,

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from shadowserve.errors import ModelError, UnsupportedError
 from shadowserve.models.core import links, ops
 from shadowserve.models.core.graph import Value
+from shadowserve.models.pmml.elements import Element
 from shadowserve.models.pmml.expressions import EXPRESSIONS, derive, evaluate, interpolate, norm_points
 from shadowserve.models.pmml.fields import Field
 from shadowserve.models.pmml.functions import FUNCTIONS
 from shadowserve.models.pmml.prediction import Context, Prediction, from_probabilities
-from shadowserve.models.pmml.xml import Element
 
 
 def _built_in(name: str) -> Callable[[Value], Value]:

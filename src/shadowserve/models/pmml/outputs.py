@@ -6,12 +6,12 @@ from functools import partial
 
 from shadowserve.errors import ModelError, UnsupportedError
 from shadowserve.models.core.graph import Value
+from shadowserve.models.pmml.elements import Element
 from shadowserve.models.pmml.expressions import derive
 from shadowserve.models.pmml.fields import Field, data_type, read_number
 from shadowserve.models.pmml.functions import ceiling, round_half_up
 from shadowserve.models.pmml.prediction import Context, Prediction, from_probabilities
 from shadowserve.models.pmml.scope import Scope
-from shadowserve.models.pmml.xml import Element
 
 _ROUNDINGS = {"round": round_half_up, "ceiling": ceiling, "floor": Value.floor}
 

@@ -7,9 +7,9 @@ from functools import reduce
 
 from shadowserve.errors import ModelError, UnsupportedError
 from shadowserve.models.core.graph import Operand, Value
+from shadowserve.models.pmml.elements import Comparison, Compound, Element, Predicate
 from shadowserve.models.pmml.fields import Field
 from shadowserve.models.pmml.scope import Reader
-from shadowserve.models.pmml.xml import Comparison, Compound, Element, Predicate
 
 ORDERINGS: dict[str, Callable[[Value, Operand], Value]] = {
     "lessThan": operator.lt,

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from shadowserve.errors import ModelError
 from shadowserve.models.core import links
 from shadowserve.models.core.graph import Value
+from shadowserve.models.pmml.elements import Element
 from shadowserve.models.pmml.fields import label
 from shadowserve.models.pmml.scope import Reader, Scope
-from shadowserve.models.pmml.xml import Element
 
 
 @dataclass(frozen=True)

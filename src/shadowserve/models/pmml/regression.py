@@ -11,9 +11,9 @@ import numpy as np
 from shadowserve.errors import ModelError
 from shadowserve.models.core import links
 from shadowserve.models.core.graph import Value
+from shadowserve.models.pmml.elements import Element
 from shadowserve.models.pmml.prediction import Context, Prediction, from_probabilities
 from shadowserve.models.pmml.schema import listed_values
-from shadowserve.models.pmml.xml import Element
 
 
 def _cauchit(margin: Value) -> Value:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 from shadowserve.models.core.graph import Value
+from shadowserve.models.pmml.elements import Element
 from shadowserve.models.pmml.predicates import first_true, truth
 from shadowserve.models.pmml.prediction import Context, Prediction, winner
-from shadowserve.models.pmml.xml import Element
 
 
 def _flatten(holder: Element, outer: Value, context: Context) -> Iterator[tuple[Value, Element]]:

@@ -7,8 +7,8 @@ from functools import reduce
 from shadowserve.errors import ModelError
 from shadowserve.models.core.graph import Value
 from shadowserve.models.inputs import Input
+from shadowserve.models.pmml.elements import Element
 from shadowserve.models.pmml.fields import DATES, Field, data_type, in_interval, per_row, read_number
-from shadowserve.models.pmml.xml import Element
 
 _INPUT_USES = ("active",)
 TARGET_USES = ("predicted", "target")

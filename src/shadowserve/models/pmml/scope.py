@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from shadowserve.errors import ModelError
 from shadowserve.models.core.graph import Graph, Value, first_fault
+from shadowserve.models.pmml.elements import Element
 from shadowserve.models.pmml.fields import Field
-from shadowserve.models.pmml.xml import Element
 
 MOST_VALUES = 2_000_000
 

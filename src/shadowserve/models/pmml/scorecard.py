@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from shadowserve.errors import ModelError
 from shadowserve.models.core import links
 from shadowserve.models.core.graph import Operand, Value
+from shadowserve.models.pmml.elements import Element
 from shadowserve.models.pmml.expressions import derive
 from shadowserve.models.pmml.predicates import first_true, truth
 from shadowserve.models.pmml.prediction import Context, Prediction
-from shadowserve.models.pmml.xml import Element
 
 _USUAL_REASONS = 4  # if the file has no output for them
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from shadowserve.errors import ModelError, UnsupportedError
 from shadowserve.models.core import ops
+from shadowserve.models.pmml.elements import Element, column_tag
 from shadowserve.models.pmml.fields import DAY, Field, days_to_year, per_row, to_moment
 from shadowserve.models.pmml.functions import MANY, Function
-from shadowserve.models.pmml.xml import Element, column_tag
 
 _POSIX_CLASSES = {"Punct": r"!-/:-@\[-`{-~", "Alpha": "a-zA-Z", "Digit": "0-9", "Alnum": "a-zA-Z0-9", "Space": r"\s"}
 

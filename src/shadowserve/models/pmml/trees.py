@@ -12,9 +12,9 @@ from shadowserve.errors import ModelError
 from shadowserve.models.core import links
 from shadowserve.models.core.graph import Value
 from shadowserve.models.pmml.branches import STRATEGIES, Branches, keeps_last, predicate_of, root_of
+from shadowserve.models.pmml.elements import Node, to_float
 from shadowserve.models.pmml.predicates import truth
 from shadowserve.models.pmml.prediction import Context, Prediction, from_probabilities
-from shadowserve.models.pmml.xml import Node, to_float
 
 _BLENDING = ("weightedConfidence", "aggregateNodes")
 

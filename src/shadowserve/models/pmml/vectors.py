@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from shadowserve.errors import ModelError
 from shadowserve.models.core import ops
 from shadowserve.models.core.graph import Value
+from shadowserve.models.pmml.elements import Element
 from shadowserve.models.pmml.expressions import evaluate
 from shadowserve.models.pmml.matrices import read_vector
 from shadowserve.models.pmml.prediction import Context, Prediction, winner
-from shadowserve.models.pmml.xml import Element
 
 _KERNELS = ("LinearKernelType", "PolynomialKernelType", "RadialBasisKernelType", "SigmoidKernelType")
 

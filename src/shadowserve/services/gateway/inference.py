@@ -4,141 +4,29 @@ The protocol has no nulls, row ids or failures of single rows. Ours: NaN or null
 `row_id` gives ids; and a request in which any row fails is refused whole, with nothing logged.
 """
 
-import base64
 import math
 import struct
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from time import perf_counter
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from shadowserve.errors import listing
 from shadowserve.services.gateway import limits
-from shadowserve.services.gateway.bodies import parse
 from shadowserve.services.gateway.calls import Answer, Calls, Failure, Job, new_id, new_ids
 from shadowserve.services.gateway.endpoint import Endpoint
 from shadowserve.services.gateway.replies import JSON, Headers, Reply, RequestError, encode
+from shadowserve.services.gateway.tensors import FloatTensor, Request, Tensor, bad_input, read_request
 
 ROW_ID = "row_id"
-_KINDS = {"BOOL": "?", "FP16": "<f2", "FP32": "<f4", "FP64": "<f8", "BYTES": "O"}
-_KINDS |= {f"{sign}INT{8 * size}": f"<{code}{size}" for sign, code in (("", "i"), ("U", "u")) for size in (1, 2, 4, 8)}
 _DATATYPES = {"number": "FP64", "boolean": "BOOL", "text": "BYTES", "tensor": "FP64", "image": "BYTES"}
-_PICTURES = (b"\x89PNG", b"\xff\xd8\xff")
 _INFINITE = msgspec.Raw(b"1e999")
-_LENGTH = struct.Struct("<I")
 
 
-class _Parameters(msgspec.Struct, gc=False):
-    binary_data_size: int | None = None
-
-
-class _Tensor(msgspec.Struct, gc=False):
-    name: str
-    shape: list[int]
-    datatype: str
-    data: list[Any] | None = None
-    parameters: _Parameters | None = None
-
-
-class _Wanted(msgspec.Struct, gc=False):
-    name: str
-
-
-class _Request(msgspec.Struct, gc=False):
-    inputs: list[_Tensor]
-    id: str | None = None
-    outputs: list[_Wanted] | None = None
-
-
-class _FloatTensor(_Tensor, gc=False):
-    data: list[float]
-
-
-class _FloatRequest(_Request, gc=False):
-    inputs: list[_FloatTensor]  # type: ignore[assignment]
-
-
-_FLOATS, _ANY = msgspec.json.Decoder(_FloatRequest).decode, msgspec.json.Decoder(_Request).decode
-_WITH_INFINITY = msgspec.json.Decoder(_Request, float_hook=float).decode
-
-
-def _decode(text: bytes) -> _Request:
-    """Whole numbers, which may be too large for a float, are kept as they are unless the datatype says otherwise."""
-    if b'"BYTES"' not in text:  # or the first reading would fail, perhaps only at its end
-        with suppress(msgspec.ValidationError):
-            request = _FLOATS(text)
-            if all(tensor.datatype[:2] == "FP" for tensor in request.inputs):
-                return request
-    try:
-        return _ANY(text)
-    except msgspec.ValidationError:
-        return _WITH_INFINITY(text)
-
-
-def _bad(tensor: _Tensor, problem: str) -> RequestError:
-    return RequestError(400, f'The input "{tensor.name[:100]}" {problem}.')
-
-
-def _binary_values(tensor: _Tensor, content: bytes) -> list[Any]:
-    try:
-        if tensor.datatype != "BYTES":
-            return list(np.frombuffer(content, _KINDS[tensor.datatype]).tolist())
-        texts, at = [], 0
-        while at < len(content):
-            start, at = at + 4, at + 4 + _LENGTH.unpack_from(content, at)[0]
-            item = content[start:at]
-            texts.append((base64.b64encode(item) if item.startswith(_PICTURES) else item).decode())
-        if at == len(content):
-            return texts
-    except (ValueError, struct.error):
-        pass
-    raise _bad(tensor, f"has binary data that is not {tensor.datatype}{' in UTF-8' * (tensor.datatype == 'BYTES')}")
-
-
-def _read(headers: Headers, body: bytes) -> tuple[_Request, list[list[Any]], int]:
-    """The request, each input's values as a flat list, and the number of rows."""
-    length = headers.get(b"inference-header-content-length")
-    if length is not None and not (length.strip().isdigit() and len(length) < 10 and int(length) <= len(body)):
-        raise RequestError(400, "Inference-Header-Content-Length must be a length within the body.")
-    at = len(body) if length is None else int(length)
-    request, columns = parse(body if length is None else body[:at], _decode), []
-    if not request.inputs:
-        raise RequestError(400, "The request has no inputs.")
-    for tensor in request.inputs:
-        values, shape = tensor.data, tensor.shape
-        if tensor.datatype not in _KINDS:
-            raise _bad(tensor, f"has a datatype that is not one of: {listing(_KINDS, 20)}")
-        if values is None:
-            size = None if tensor.parameters is None else tensor.parameters.binary_data_size
-            if size is None or not 0 <= size <= len(body) - at:
-                raise _bad(tensor, "has neither data nor binary data within the body")
-            values, at = _binary_values(tensor, body[at : at + size]), at + size
-        elif values and type(values[0]) is list:
-            for size in shape[1:]:
-                if any(type(row) is not list or len(row) != size for row in values):
-                    raise _bad(tensor, f"has nested data that does not have the shape {shape[:8]}")
-                values = [value for row in values for value in row]
-        if shape != [len(values)] and not (
-            1 < len(shape) <= limits.NESTING and shape[0] >= 0 < min(shape[1:]) and math.prod(shape) == len(values)
-        ):
-            raise _bad(tensor, f"has {len(values)} values and the shape {shape[:8]}, whose first axis must be the rows")
-        columns.append(values)
-    if at != len(body):
-        raise RequestError(400, "The body has binary data that belongs to no input.")
-    counts = {tensor.shape[0] for tensor in request.inputs}
-    if len(counts) > 1:
-        raise RequestError(400, f"The inputs have different numbers of rows: {listing(sorted(counts))}.")
-    if (rows := counts.pop()) > limits.ROWS:
-        raise RequestError(413, f"The request has {rows:,} rows, and the limit is {limits.ROWS:,}.")
-    return request, columns, rows
-
-
-def _ids(request: _Request, columns: list[list[Any]], rows: int) -> list[str]:
+def _ids(request: Request, columns: list[list[Any]], rows: int) -> list[str]:
     """Takes the input that holds them, if there is one, out of the request and the columns."""
     names, ids = [tensor.name for tensor in request.inputs], None
     if ROW_ID in names:
@@ -156,12 +44,12 @@ def _ids(request: _Request, columns: list[list[Any]], rows: int) -> list[str]:
     return texts
 
 
-def _calls(endpoint: Endpoint, request: _Request, columns: list[list[Any]], rows: int) -> Calls:
+def _calls(endpoint: Endpoint, request: Request, columns: list[list[Any]], rows: int) -> Calls:
     ids, order, width = _ids(request, columns, rows), endpoint.input_names, len(endpoint.input_names)
     times: list[int | None] = [None] * rows
     if len(columns) == 1 and len(columns[0]) == rows * width and endpoint.takes_vectors:
         tensor = request.inputs[0]
-        if isinstance(tensor, _FloatTensor) or (tensor.data is None and tensor.datatype[:2] == "FP"):
+        if isinstance(tensor, FloatTensor) or (tensor.data is None and tensor.datatype[:2] == "FP"):
             packed, size = struct.pack(f"{rows * width}d", *columns[0]), 8 * width
             return Calls(ids, times, [packed[at : at + size] for at in range(0, len(packed), size)], are_vectors=True)
 
@@ -180,14 +68,14 @@ def _calls(endpoint: Endpoint, request: _Request, columns: list[list[Any]], rows
             names += order
             single += (values[column::width] for column in range(width))
         else:
-            raise _bad(tensor, f"must have one column, or one for each of: {listing(order, 40)}")
+            raise bad_input(tensor, f"must have one column, or one for each of: {listing(order, 40)}")
     if not names or len(set(names)) < len(names):
         raise RequestError(400, "The request has no input but ids, or has two inputs with one name.")
     rows_sent = (dict(zip(names, values, strict=True)) for values in zip(*single, strict=True))
     return Calls(ids, times, list(map(_as_json, rows_sent)))
 
 
-def _tensor_field(endpoint: Endpoint, tensor: _Tensor, sent: int) -> str | None:
+def _tensor_field(endpoint: Endpoint, tensor: Tensor, sent: int) -> str | None:
     """The field whose value, in each row, is a whole vector or tensor; None if its columns are fields."""
     if sent == len(endpoint.inputs) == 1 and endpoint.inputs[0].shape is not None:
         return endpoint.inputs[0].name
@@ -246,7 +134,7 @@ def infer(endpoint: Endpoint, headers: Headers, body: bytes) -> Job:
     started = perf_counter()
     if endpoint.record.has_candidates:
         raise RequestError(400, f"This protocol has no candidates. Use /v1/endpoints/{endpoint.name}/predict.")
-    request, columns, rows = _read(headers, body)
+    request, columns, rows = read_request(headers, body)
     offered = _outputs(endpoint)
     if request.outputs:
         wanted = [output.name for output in request.outputs]

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from shadowserve import disk, times
-from shadowserve.config import Remote
+from shadowserve.config.service import Remote
 from shadowserve.errors import DeviceError, ProjectError
 from shadowserve.models.core import links
 from shadowserve.models.core.graph import Graph, Matrix, Value, first_fault

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import Field
 
-from shadowserve.settings import Number, Share, Strict, Text
+from shadowserve.config.values import Number, Share, Strict, Text
 
 
 class Behaviour(Strict):

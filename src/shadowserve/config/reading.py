@@ -1,31 +1,17 @@
-"""Reads the YAML files that users write, and has the types of value that they share."""
+"""Reads the YAML files that users write."""
 
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 import pydantic
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from shadowserve.errors import ProjectError
-from shadowserve.names import as_text
 from shadowserve.versions import check_version
 
 Settings = TypeVar("Settings", bound=BaseModel)
-
-
-def _scalar_text(value: object) -> object:
-    return as_text(value) if isinstance(value, int | float) else value
-
-
-Text = Annotated[str, BeforeValidator(_scalar_text), Field(min_length=1)]
-Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
-Share = Annotated[Number, Field(ge=0, lt=1)]
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 def read_yaml(path: Path) -> Any:

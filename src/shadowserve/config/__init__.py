@@ -1,0 +1,1 @@
+"""The files that users write: services/<endpoint>.yaml and eval/<endpoint>.yaml."""
