@@ -44,9 +44,16 @@ __all__ = [
 os.environ["BENTOML_DO_NOT_TRACK"] = "true"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-_HOMES = {"load": "models.bundle", "Model": "models.model", "pack": "models.packing", "Result": "models.result"}
-_HOMES["make_features"] = "models.preprocessing.features"
-_HOMES |= dict.fromkeys(("backfill", "evaluate", "threshold"), "api")
+_HOMES = {
+    "Model": "models.model",
+    "Result": "models.result",
+    "backfill": "api",
+    "evaluate": "api",
+    "load": "models.bundle",
+    "make_features": "models.preprocessing.features",
+    "pack": "models.packing",
+    "threshold": "api",
+}
 
 
 def __getattr__(name: str) -> Any:

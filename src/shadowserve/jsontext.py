@@ -6,10 +6,13 @@ from typing import Any
 
 import msgspec
 
+Row = dict[str, Any]
+
 _TOKEN = re.compile(rb'("(?:[^"\\]++|\\.?)*+"?)|NaN|-?Infinity', re.DOTALL)
 _STANDARD = {b"NaN": b"null", b"Infinity": b"1e999", b"-Infinity": b"-1e999"}
 _QUICK = msgspec.json.Decoder(dict[str, Any]).decode
 _LENIENT = msgspec.json.Decoder(dict[str, Any], float_hook=float).decode
+raw_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode  # each value as it was written
 
 
 def decode_features(text: bytes | str | msgspec.Raw) -> dict[str, Any]:
@@ -18,6 +21,14 @@ def decode_features(text: bytes | str | msgspec.Raw) -> dict[str, Any]:
         return _QUICK(text)
     except msgspec.ValidationError:
         return _LENIENT(text)
+
+
+def raw_text(raw: msgspec.Raw | None) -> str | None:
+    """A string's text, None for null, and any other value as it was written."""
+    written = "null" if raw is None else bytes(raw).decode()
+    if written.startswith('"'):
+        return msgspec.json.decode(written, type=str)
+    return None if written == "null" else written
 
 
 def standard_json(text: bytes) -> bytes:

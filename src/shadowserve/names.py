@@ -2,10 +2,13 @@
 
 import contextlib
 import math
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 # Models and endpoints are named in paths, URLs and table columns.
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
+HIGHEST_GRADE = 1e9
+_GRADES = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
 def as_text(value: object) -> str:
@@ -20,8 +23,8 @@ def as_text(value: object) -> str:
 
 
 def class_key(name: object) -> str:
-    """What is left of a name when case, outer spaces and a number's spelling are ignored."""
-    text = as_text(name).strip().casefold()
+    """What is left of a name when case, outer spaces, and the spelling of accents and numbers are ignored."""
+    text = unicodedata.normalize("NFC", as_text(name).strip().casefold())
     with contextlib.suppress(ValueError):
         if math.isfinite(number := float(text)) and abs(number) < 2**53:
             return as_text(number)
@@ -34,6 +37,15 @@ def find_class(name: object, classes: Sequence[str]) -> int | None:
         return classes.index(as_text(name))
     matches = [index for index, known in enumerate(classes) if class_key(known) == class_key(name)]
     return matches[0] if len(matches) == 1 else None
+
+
+def read_grade(label: object) -> float:
+    """A candidate's relevance: a number, or 1 and 0 for yes and no. Raises ValueError."""
+    key = class_key(label)
+    grade = _GRADES[key] if key in _GRADES else float(key.replace(",", "."))
+    if not 0 <= grade <= HIGHEST_GRADE:
+        raise ValueError(key)
+    return grade
 
 
 def plain(name: str) -> str:

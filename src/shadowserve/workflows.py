@@ -1,6 +1,6 @@
 """Jobs that need both the services and the evaluator, which know nothing of each other."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from shadowserve.insight.cases import Logbook
     from shadowserve.insight.overview import Insights
     from shadowserve.services.promotion import Change
-    from shadowserve.store.export import Training
 
 
 def endpoint_record(project: Project, endpoint: str) -> EndpointRecord:
@@ -166,19 +165,15 @@ def evaluate_endpoint(
     return replace(evaluated, importance=importance, since=since)
 
 
-def training_set(project: Project, endpoint: str) -> "Training":
-    from shadowserve.models.manifest import read_manifest
-    from shadowserve.models.served import AsServed
-    from shadowserve.store.export import Training
+def export_training_set(
+    project: Project, store: Store, endpoint: str, path: Path, since: int | None, advance: Callable[[int], None]
+) -> int:
+    from shadowserve.eval.training_sets import write_training_set
+    from shadowserve.models.served import AsServed, inputs_of
 
-    service = project.service(endpoint)
-    inputs = {
-        spec.name.casefold(): spec
-        for role in (*service.challengers, *service.split, service.champion)  # the champion's reading wins
-        if role.model not in service.remotes()
-        for spec in read_manifest(project.bundle(role.model)).recipe.inputs
-    }
-    return Training(project.evaluation(endpoint).labels, AsServed(list(inputs.values())))
+    options = log_options(project, endpoint, project.evaluation(endpoint), since)
+    champion, *others = options.thresholds
+    return write_training_set(store, options, AsServed(inputs_of(project, champion, others)), path, advance)
 
 
 def promote(

@@ -69,6 +69,7 @@ def pack(
     from shadowserve.models import packing
     from shadowserve.report.bundles import model_document
 
+    root = open_project(project).root
     packed = packing.pack(
         model,
         name=name,
@@ -91,11 +92,13 @@ def pack(
         device=device,
         tolerance=tolerance,
         trained_until=trained_until,
-        project=open_project(project).root,
+        project=root,
         announce=(lambda _: None) if as_json else print,
     )
     if as_json:
         print_json(model_document(packed))
+    elif not (root / "services").is_dir():
+        print(f"{root.resolve()} is not a project yet. To serve the model from there: shadowserve init --empty")
 
 
 @app.command()

@@ -105,14 +105,16 @@ def export(
     from shadowserve.store import mirror
     from shadowserve.store.export import export as write
     from shadowserve.store.replicas import replicas
-    from shadowserve.workflows import endpoint_record, training_set
+    from shadowserve.workflows import endpoint_record, export_training_set
 
     opened, start = common.open_project(project), parse_since(since)
     record = endpoint_record(opened, endpoint)
     with common.progress("Exporting") as advance:
         store = catch_up(opened, endpoint, score=not no_wait and not training)
-        rows = write(store, record, file, start, advance, training_set(opened, endpoint) if training else None)
-        pending = {} if training else mirror.pending(store, endpoint)
+        if training:
+            rows, pending = export_training_set(opened, store, endpoint, file, start, advance), {}
+        else:
+            rows, pending = write(store, record, file, start, advance), mirror.pending(store, endpoint)
     fleet = [one.document() for one in replicas(store.bucket)]
     if as_json:
         common.print_json(

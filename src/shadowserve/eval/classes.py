@@ -19,6 +19,7 @@ class Classes:
         self._blank = set(blank_words)
         self.positions: dict[str, int] = {}
         self.names: list[str] = []
+        self.blanks: set[str] = set()  # those of the blank words that turned up
 
     def __call__(self, column: pa.Array) -> pa.Array:
         coded = (
@@ -37,6 +38,7 @@ class Classes:
     def _position(self, value: object) -> int | None:
         key = class_key(value)
         if value != value or key in self._blank:
+            self.blanks.add(key)
             return None
         if key not in self.positions:
             self.positions[key] = len(self.names)
@@ -50,6 +52,8 @@ def binary_classes(classes: Classes, positive: str | None, where: str) -> tuple[
         raise DataError(
             f"{where} has more than two classes: {listing(classes.names, 6)}. Mend them, or use --task multiclass."
         )
+    if len(classes.names) == 1 and "none" in classes.blanks:
+        raise DataError(f'In {where}, "none" could be a class or a missing label. Rename it, or leave it empty.')
     keys = list(classes.positions)
     if positive is None:
         positive = next((pair[1] for pair in _USUAL_CLASSES if set(keys) <= set(pair)), None)

@@ -10,7 +10,18 @@ from numpy.typing import NDArray
 
 from shadowserve.eval.folds import summed, tallied
 from shadowserve.eval.results import Agreement, Bounds
-from shadowserve.eval.rows import BINNED_SCORES, Batch, Judged, Numbers, Rows, present, run_starts, select, weights_of
+from shadowserve.eval.rows import (
+    BINNED_SCORES,
+    Batch,
+    Judged,
+    Numbers,
+    Rows,
+    mature,
+    present,
+    run_starts,
+    select,
+    weights_of,
+)
 from shadowserve.eval.tasks.base import Task
 
 EQUAL_VOLUME, OTHER_VOLUME = "the champion's volume", "the nearest volume"
@@ -103,10 +114,6 @@ def _answered(batch: Batch, champion: Judged) -> NDArray[Any]:
     return batch["answer"] if "answer" in batch else np.where(present(scores), scores >= champion.cut, np.nan)
 
 
-def _mature(batch: Batch) -> Batch:
-    return select(batch, batch["mature"]) if "mature" in batch else batch
-
-
 @dataclass(frozen=True)
 class Coverage:
     """The share of mature rows that have a label, among those answered negative and positive."""
@@ -123,7 +130,7 @@ class Coverage:
 
 def coverage(rows: Rows) -> Coverage:
     def measure(batch: Batch) -> Numbers:
-        batch = _mature(batch)
+        batch = mature(batch)
         answers, weights = (
             _answered(batch, rows.models[0]),
             np.where(present(batch["label"]), batch.get("weight", 1.0), 0.0),
@@ -147,7 +154,7 @@ def accuracy_bounds(rows: Rows, model: Judged, covered: Coverage) -> Bounds | No
     champion, seen = rows.models[0], int(covered.shares[1] > covered.shares[0])
 
     def measure(batch: Batch) -> tuple[Any, ...]:
-        batch = _both(_mature(batch), champion, model)
+        batch = _both(mature(batch), champion, model)
         old, new, labels = (batch[champion.column] >= champion.cut, batch[model.column] >= model.cut, batch["label"])
         mirrored = batch.get(f"weight:{model.name}", np.ones(len(labels)))
         is_seen, weights = _answered(batch, champion) == seen, weights_of(batch, [model.name])

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from shadowserve.eval import intervals
-from shadowserve.eval.figures import difference
+from shadowserve.eval.figures import difference, normal
 from shadowserve.eval.folds import fold, summed
 from shadowserve.eval.results import Comparison, Figure, Findings, ModelResult, undefined
 from shadowserve.eval.rows import (
@@ -232,15 +232,8 @@ class Engine:
                 if not view.is_plain:
                     trials = value * (1 - value) / error**2 if error and 0 < value < 1 else min(trials, view.entities)
                 figures[name] = Figure(value, *intervals.wilson(value, trials), error)
-            elif (metric.low, metric.high) == (0, 1) and error is not None and (value in (0, 1) or error < 1e-12):
-                # No row shows any spread, which does not make the figure certain.
-                low, high = intervals.wilson(value, view.entities)
-                normal = intervals.Z * error
-                figures[name] = Figure(
-                    value, max(min(low, value - normal), 0), min(max(high, value + normal), 1), error
-                )
             else:
-                figures[name] = normal(value, error, metric)
+                figures[name] = normal(value, error, metric, view.entities)
         return ModelResult(
             view.rows, figures, summary.details(curves), model.threshold, model.threshold_source, model.failed
         )

@@ -131,11 +131,17 @@ def _count(batch: Mapping[str, NDArray[Any]], counts: Counts, assume_negative: b
     return {**batch, "label": labels}
 
 
-def fill(connection: duckdb.DuckDBPyConnection, query: Query, add: Callable[[Batch], None]) -> Filled:
-    counts = Counts()
+def joined_answers(connection: duckdb.DuckDBPyConnection, query: Query, counts: Counts) -> str:
+    """SQL for the first answer to each id, as `answers`, with its `outcome`."""
     source = _first_answers(connection, query, counts)
     if query.has_outcomes:
         source += f" LEFT JOIN {_one_outcome_each(connection, counts)} outcome ON answers.id = outcome.id"
+    return source
+
+
+def fill(connection: duckdb.DuckDBPyConnection, query: Query, add: Callable[[Batch], None]) -> Filled:
+    counts = Counts()
+    source = joined_answers(connection, query, counts)
     coders = {f"segment:{index}": Codes(name) for index, name in enumerate(query.segments)}
     columns = query.columns | dict(zip(coders, query.segments.values(), strict=True))
     order = ""

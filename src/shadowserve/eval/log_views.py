@@ -37,8 +37,11 @@ def class_position(column: str, endpoint: EndpointRecord) -> str:
     return f"CAST(list_position([{', '.join(map(quoted, endpoint.classes))}], {column}) - 1 AS DOUBLE)"
 
 
-def open_views(shards: Shards, options: LogOptions) -> feed.Query:
-    """Define `answers` and `outcomes`, and begin a query with what every use of the log needs."""
+def open_views(shards: Shards, options: LogOptions, for_training: bool = False) -> feed.Query:
+    """Define `answers` and `outcomes`, and begin a query with what every use of the log needs.
+
+    For training, a label is its text, and a row that was picked for retraining stays in, with the weight 1.
+    """
     endpoint, rules = options.endpoint, options.labels
     if rules.silence == "negative" and endpoint.task != "binary":
         raise ProjectError("labels.silence can be negative only for a binary endpoint.")
@@ -48,10 +51,12 @@ def open_views(shards: Shards, options: LogOptions) -> feed.Query:
         "sequence AS position FROM predictions"
     )
     drawn = design(shards)
+    label, weight, is_kept = class_position("label", endpoint), drawn.weight, drawn.counts
+    if for_training:
+        label, weight, is_kept = "label", f"CASE WHEN {is_kept} THEN {weight} ELSE 1 END", "true"
     shards.define(
-        f"""CREATE TEMP VIEW outcomes AS
-            SELECT id, {class_position("label", endpoint)} AS label, {drawn.weight} AS weight, received AS rank
-            FROM imports {drawn.joined} WHERE {drawn.counts}"""
+        f"""CREATE TEMP VIEW outcomes AS SELECT id, {label} AS label, {weight} AS weight, received AS rank
+            FROM imports {drawn.joined} WHERE {is_kept}"""
     )
     query = feed.Query({"label": "outcome.label", "time": "epoch_us(answers.time)"})
     query.assume_negative, query.picked = rules.silence == "negative", drawn.left_out

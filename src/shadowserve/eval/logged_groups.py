@@ -13,8 +13,7 @@ from shadowserve.eval.rows import Batch, Extended, Rows, present
 from shadowserve.eval.tasks import matching, ranking
 from shadowserve.eval.tasks.groups import Groups
 from shadowserve.store.catalog import NEW
-from shadowserve.store.queries import endpoint_views
-from shadowserve.store.sql import quoted
+from shadowserve.store.queries import Results, endpoint_views
 from shadowserve.store.tables import Store
 
 ROW = "hash(answers.source, answers.sequence)"
@@ -29,16 +28,10 @@ def _grades(task: str, label: str) -> Mapping[str, float]:
 
 def _logged_groups(store: Store, rows: Rows) -> tuple[NDArray[np.uint64], Groups]:
     """The labelled requests, with their keys in rising order."""
-    lists, joins = [], []
-    for index, model in enumerate(rows.models):
-        name = quoted(model.name)
-        joins.append(
-            f"LEFT JOIN (FROM scores WHERE model = {name}) s{index} "
-            f"ON s{index}.source = answers.source AND s{index}.sequence = answers.sequence"
-        )
-        lists.append(f"CASE WHEN answers.model = {name} THEN answers.probabilities ELSE s{index}.probabilities END")
+    results = [Results(model.name, f"shadow{index}") for index, model in enumerate(rows.models)]
+    lists = [one.column("probabilities") for one in results]
     query = f"""SELECT {ROW}, label, json_extract_string(features, '$.candidates[*].id'), {", ".join(lists)}
-                FROM predictions answers JOIN labels USING (id) {" ".join(joins)}"""
+                FROM predictions answers JOIN labels USING (id) {"".join(one.join for one in results)}"""
     keys, sizes, relevance, unoffered = list[int](), list[int](), list[float](), []
     scores: dict[str, list[NDArray[np.float64]]] = {model.name: [np.zeros(0)] for model in rows.models}
     with endpoint_views(store, rows.name) as connection:

@@ -10,8 +10,9 @@ from shadowserve.eval.log_views import LogOptions, class_position
 from shadowserve.eval.rows import Judged
 from shadowserve.eval.shards import Shards
 from shadowserve.store import mirror
-from shadowserve.store.catalog import EndpointRecord
-from shadowserve.store.sql import moment, quoted
+from shadowserve.store.catalog import DEFAULT_THRESHOLD, EndpointRecord
+from shadowserve.store.queries import Results
+from shadowserve.store.sql import among, moment, quoted
 from shadowserve.store.tables import Store
 
 
@@ -25,7 +26,7 @@ def judged_models(shards: Shards, store: Store, options: LogOptions, only: Seque
     tried: dict[str, tuple[int, int]] = {}
     for model, *counts in shards.gather(f"SELECT model, count(*), count(error) FROM {own} GROUP BY 1"):
         tried[model] = plus(tried.get(model, (0, 0)), counts)
-    releases = [release for release in store.catalog.releases().values() if release.endpoint == options.endpoint.name]
+    releases = store.catalog.releases_of(options.endpoint.name).values()
     retired = {role.model for release in releases for role in (release.champion, *release.challengers, *release.split)}
     champion, *others = dict.fromkeys([*options.thresholds, *sorted(tried.keys() - retired)])
     for name in only or ():
@@ -45,7 +46,7 @@ def judged_models(shards: Shards, store: Store, options: LogOptions, only: Seque
         if options.endpoint.task not in ("binary", "matching") or model.kind == "none":
             model = replace(model, threshold=None, threshold_source=None)
         elif name == champion and threshold is None:
-            model = replace(model, threshold=0.5, threshold_source="the default")
+            model = replace(model, threshold=DEFAULT_THRESHOLD, threshold_source="the default")
         attempted, failed = tried.get(name, (0, 0))
         models.append(
             replace(
@@ -68,32 +69,26 @@ def add_model(
     with_confidence: bool,
 ) -> None:
     is_label = endpoint.task == "multiclass" or (endpoint.task == "binary" and model.kind == "none")
-    column, name, alias = ("prediction" if is_label else "score", quoted(model.name), f"shadow{len(query.columns)}")
-    value = f"CASE WHEN answers.model = {name} THEN answers.{column} END"
+    results, is_shadow = Results(model.name, f"shadow{len(query.columns)}"), bool(shares)
+    value = results.column("prediction" if is_label else "score", is_shadow)
+    if is_shadow:
+        query.joins += results.join
     if with_confidence:
-        query.columns[f"confidence:{model.name}"] = (
-            f"CASE WHEN answers.model = {name} THEN answers.score {f'ELSE {alias}.score' if shares else ''} END"
-        )
-    if shares:
-        query.joins += f""" LEFT JOIN (SELECT source, sequence, prediction, score, probability, error
-                                       FROM scores WHERE model = {name}) {alias}
-                            ON answers.sequence = {alias}.sequence AND answers.source = {alias}.source"""
-        value = f"coalesce({value}, {alias}.{column})"
+        query.columns[f"confidence:{model.name}"] = results.column("score", is_shadow)
     if endpoint.has_candidates:  # a request without candidates has no score, and is answered all the same
-        is_done = f"answers.model = {name}" + f" OR ({alias}.sequence IS NOT NULL AND {alias}.error IS NULL)" * bool(
-            shares
-        )
+        is_done = results.is_answer
+        if is_shadow:
+            is_done += f" OR ({results.alias}.sequence IS NOT NULL AND {results.alias}.error IS NULL)"
         value = f"coalesce({value}, CASE WHEN {is_done} THEN {-model.sign * 1e300} END)"
     query.columns[model.column] = class_position(value, endpoint) if is_label else f"{model.sign} * {value}"
     if len(shares) > 1:
         # A release whose sample was later completed by a backfill counts as mirrored whole.
         found = shards.gather(
             f"""SELECT DISTINCT release, scores.probability FROM scores JOIN predictions USING (source, sequence)
-                WHERE scores.model = {name}"""
+                WHERE scores.model = {quoted(model.name)}"""
         )
         whole = {release for release, share in found if share == 1}
-        if releases := sorted({quoted(release) for release, _ in found if release not in whole}):
-            query.columns[f"weight:{model.name}"] = (
-                f"CASE WHEN answers.release IN ({', '.join(releases)}) THEN coalesce(1 / {alias}.probability, "
-                "1) ELSE 1 END"
-            )
+        if sampled := sorted({release for release, _ in found} - whole):
+            weight = f"coalesce(1 / {results.alias}.probability, 1)"
+            is_sampled = among("answers.release", sampled)
+            query.columns[f"weight:{model.name}"] = f"CASE WHEN {is_sampled} THEN {weight} ELSE 1 END"

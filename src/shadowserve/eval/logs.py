@@ -74,7 +74,7 @@ def log_rows(
     if endpoint.has_candidates and cluster is not None:
         raise ProjectError(f"{endpoint.task.capitalize()} is evaluated on one machine, and not on Spark.")
     extra = {**(extra or {}), "row": ROW} if endpoint.has_candidates else extra
-    releases = [release for release in store.catalog.releases().values() if release.endpoint == endpoint.name]
+    releases = list(store.catalog.releases_of(endpoint.name).values())
     wanted = [*(part for name in by for part in segment_parts(name)), *((name, None) for name in amounts)]
     with_features = not all(has_column(releases, *part) for part in wanted)
     with closing(Spool(store.data)) as spool:

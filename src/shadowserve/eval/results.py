@@ -85,6 +85,11 @@ class Comparison(msgspec.Struct):
     rows_before_training: int | None = None
     labels_needed: int | None = None
 
+    @property
+    def rarer_class_rows(self) -> int:
+        """Of a binary task."""
+        return min([*self.class_counts, 0, 0][:2])
+
     def document(self) -> dict[str, Any]:
         fields = {
             name: value for name, value in msgspec.structs.asdict(self).items() if value is not None and value != []

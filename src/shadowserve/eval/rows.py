@@ -165,6 +165,11 @@ class Extended:
         return ({**batch, **self.further(batch)} for batch in self.batches)
 
 
+def mature(batch: Batch) -> Batch:
+    """The rows that are old enough for their labels to be trusted."""
+    return select(batch, batch["mature"]) if "mature" in batch else batch
+
+
 def after_training(batches: Iterable[Batch], model: Judged) -> Iterable[Batch]:
     until = model.trained_until
     return batches if until is None else Filtered(batches, lambda batch: batch["time"] > until)

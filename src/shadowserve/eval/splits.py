@@ -35,9 +35,7 @@ def _gap(ours: Figure, theirs: Figure) -> Figure | None:
 def split_result(store: Store, options: LogOptions, cluster: Cluster | None = None) -> SplitResult | None:
     """Of the latest split that has rows. Arms have different entities, so their figures are independent."""
     endpoint = options.endpoint
-    releases = {
-        key: one for key, one in store.catalog.releases().items() if one.endpoint == endpoint.name and one.split
-    }
+    releases = {key: one for key, one in store.catalog.releases_of(endpoint.name).items() if one.split}
     if not releases:
         return None
     with closing(Spool(store.data)) as spool, log_shards(store, endpoint.name, cluster) as shards:

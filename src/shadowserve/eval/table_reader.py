@@ -65,7 +65,7 @@ class TableReader:
 
     def learn(self, other: "TableReader") -> None:
         """Take in the classes and segments that a copy has seen."""
-        self.classes(pa.array(other.classes.names, pa.string()))
+        self.classes(pa.array([*other.classes.names, *other.classes.blanks], pa.string()))
         for name, codes in self._codes.items():
             codes(pa.array(list(other._codes[name].codes), pa.string()))
 

@@ -113,9 +113,8 @@ def table_rows(
     amounts: Sequence[str] = (),
     cluster: Cluster | None = None,
 ) -> AbstractContextManager[Rows]:
-    return file_rows(
-        TableFile(path, [options.label_column, *options.scores, options.id or "id"]), options, by, amounts, cluster
-    )
+    file = TableFile(path, [options.label_column, *options.scores, options.id or "id"], refuses_total=True)
+    return file_rows(file, options, by, amounts, cluster)
 
 
 @contextmanager

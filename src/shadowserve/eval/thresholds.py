@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from shadowserve.errors import DataError
 from shadowserve.eval import certificates, decisions
+from shadowserve.eval.curves import sweep
 from shadowserve.eval.evaluation import labelled_tally, score_tally
 from shadowserve.eval.folds import counted, ranked, summed, tallied
 from shadowserve.eval.objectives import CELLS, Cost, Objective
@@ -34,15 +35,9 @@ _EARLIER_SHARE = 0.7
 def _figures(tally: ScoreTally, cut: float | None) -> dict[str, float | None]:
     if cut is None:
         return {}
-    (hits, misses), (positive, negative) = tally.flagged(cut), tally.totals
-    ratios = {
-        "precision": (hits, hits + misses),
-        "recall": (hits, positive),
-        "fpr": (misses, negative),
-        "rate": (hits + misses, positive + negative),
-        "f1": (2 * hits, hits + misses + positive),
-    }
-    return {name: above / below if below else None for name, (above, below) in ratios.items()}
+    columns = sweep(tally, 1.0, np.array([cut]))
+    figures = {name: float(columns[name][0]) for name in ("precision", "recall", "fpr", "rate", "f1")}
+    return {name: None if math.isnan(value) else value for name, value in figures.items()}
 
 
 def _is_usable(batch: Batch, model: Judged, needs_label: bool = True) -> NDArray[np.bool_]:

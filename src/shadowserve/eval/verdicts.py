@@ -18,8 +18,9 @@ _LEVEL = 0.05
 
 def has_too_few(comparison: Comparison, task: str, gate: Gate) -> bool:
     """Whether a segment is too small to be judged."""
-    counts = [*comparison.class_counts, 0, 0][:2]
-    return comparison.rows < _FEWEST_IN_SEGMENT or (task == "binary" and min(counts) < gate.min_per_class)
+    return comparison.rows < _FEWEST_IN_SEGMENT or (
+        task == "binary" and comparison.rarer_class_rows < gate.min_per_class
+    )
 
 
 def mark_worse_segments(
@@ -87,7 +88,7 @@ class Judge:
         if self._rows.task == "binary":
             yield _compared(
                 "rows of the rarer class",
-                min([*comparison.class_counts, 0, 0][:2]),
+                comparison.rarer_class_rows,
                 ">=",
                 self._gate.min_per_class,
                 "min_per_class",
@@ -188,7 +189,7 @@ class Judge:
         if evidence.coverage.kind != "even":
             return None
         if self._rows.task == "binary" and count:
-            needed = max(needed, count * gate.min_per_class / max(min([*comparison.class_counts, 0, 0][:2]), 0.5))
+            needed = max(needed, count * gate.min_per_class / max(comparison.rarer_class_rows, 0.5))
         if figure.value is not None and figure.standard_error is not None and count >= _FEWEST_IN_SEGMENT:
             distance, spread = (
                 abs(figure.value * self._task.metrics[self._metric].better - gate.margin),

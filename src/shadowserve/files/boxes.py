@@ -1,6 +1,5 @@
 """Boxes in images, from COCO's JSON or from a table."""
 
-import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -101,7 +100,7 @@ def _from_table(path: Path) -> Boxes:
     firsts = np.sort(np.unique(images, return_index=True)[1])
     return Boxes(
         [images[at] for at in kept],
-        [unicodedata.normalize("NFC", as_text(classes[at]).strip()) for at in kept],
+        [as_text(classes[at]).strip() for at in kept],
         boxes[kept],
         floats(table[confidence])[kept] if confidence else np.full(len(kept), np.nan),
         np.zeros(len(kept), bool),

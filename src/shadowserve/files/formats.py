@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from shadowserve.errors import DataError
 from shadowserve.files.header import find_header
-from shadowserve.jsontext import standard_json
+from shadowserve.jsontext import raw_fields, raw_text, standard_json
 from shadowserve.names import as_text
 
 _BATCH_ROWS = 65_536
@@ -150,26 +150,20 @@ def read_parquet(path: Path, _: Collection[str], part: Part | None = None) -> Co
 
 
 def read_json_lines(path: Path, _: Collection[str]) -> Contents:
-    decoder = msgspec.json.Decoder(dict[str, msgspec.Raw])
-
     def records() -> Iterator[dict[str, msgspec.Raw]]:
         with path.open(encoding="utf-8-sig") as file:
             for number, line in enumerate(file, start=1):
                 try:
                     if line.strip():
-                        yield decoder.decode(standard_json(line.encode()))
+                        yield raw_fields(standard_json(line.encode()))
                 except msgspec.DecodeError as error:
                     raise DataError(f"Line {number} of {path.name} is not a JSON object: {error}") from None
-
-    def cell(raw: msgspec.Raw | None) -> str | None:
-        text = "null" if raw is None else bytes(raw).decode()
-        return None if text == "null" else msgspec.json.decode(text, type=str) if text[0] == '"' else text
 
     names = list({name: None for record in records() for name in record})
 
     def batches(_: list[str]) -> Iterator[pa.RecordBatch]:
         remaining = records()
-        while rows := [[cell(row.get(name)) for name in names] for row in islice(remaining, _BATCH_ROWS)]:
+        while rows := [[raw_text(row.get(name)) for name in names] for row in islice(remaining, _BATCH_ROWS)]:
             yield _text_batch(rows, names)
 
     return Contents(names, batches)

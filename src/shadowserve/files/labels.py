@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from shadowserve.errors import DataError, listing
 from shadowserve.files.dates import TIMESTAMP, DateOrder, read_times
 from shadowserve.files.table import TableFile
+from shadowserve.files.writing import FORMULA
 
 _ROUNDED = r"^\d([.,]\d+)?E\+\d+$"
 _EXACT = 2**53
@@ -53,7 +54,7 @@ def marked_source(file: TableFile) -> str | None:
 
 def sheet_ids(column: pa.ChunkedArray, file: str) -> pa.ChunkedArray:
     """Without the apostrophe that we put before an id which looks like a formula."""
-    return pc.replace_substring_regex(read_ids(column, file), r"^'(\s*[=+\-@]|[\t\r])", r"\1")
+    return pc.replace_substring_regex(read_ids(column, file), f"^'{FORMULA}", r"\1")
 
 
 def read_labels(

@@ -11,19 +11,34 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shadowserve.errors import DataError, listing
-from shadowserve.files.formats import READERS, Contents, Part, parquet_parts, read_parquet, read_separated
+from shadowserve.files.formats import (
+    READERS,
+    Contents,
+    Part,
+    parquet_parts,
+    read_parquet,
+    read_separated,
+    read_workbook,
+)
 from shadowserve.files.numbers import NumberReader, is_text
 from shadowserve.names import plain
+
+_TOTALS = ("total", "totals", "grandtotal", "subtotal", "sum")
 
 
 class TableFile:
     """`wanted` names columns that the caller expects, which helps to find the header under a title.
 
-    `table` stands for the file's content, if that has been read and changed.
+    `table` stands for the file's content, if that has been read and changed. With `refuses_total`, a spreadsheet's
+    last line must not be one of totals, which would pass for a row.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], wanted: Collection[str] = (), table: pa.Table | None = None
+        self,
+        path: str | os.PathLike[str],
+        wanted: Collection[str] = (),
+        table: pa.Table | None = None,
+        refuses_total: bool = False,
     ) -> None:
         self.path, self._wanted = Path(path), wanted
         self.name = self.path.name
@@ -37,11 +52,12 @@ class TableFile:
                 else Contents(table.column_names, lambda _: iter(table.to_batches()))
             )
         self.columns = self._contents.names
+        self._refuses_total = refuses_total and self._read in (read_separated, read_workbook)
         self._numbers = NumberReader(self.name, self._contents.separator)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Another machine opens the file for itself."""
-        return TableFile, (self.path.absolute(), self._wanted)
+        return TableFile, (self.path.absolute(), self._wanted, None, self._refuses_total)
 
     def parts(self, rows: int) -> Sequence[Part | None]:
         """Parts that can be read side by side. Only Parquet has any but None, which is the whole."""
@@ -83,11 +99,19 @@ class TableFile:
         with self._reading():
             wanted = list(dict.fromkeys(only or self.columns))
             contents = self._contents if part is None else read_parquet(self.path, (), part)
-            for batch in contents.batches(wanted):
+            for batch in self._without_total(wanted) if self._refuses_total else contents.batches(wanted):
                 columns = {name: _decoded(batch[name]) for name in wanted}
                 columns |= self._numbers.read({name: columns[name] for name in numbers})
                 batch = pa.record_batch(columns)
                 yield batch if keep_blank else _without_blank_rows(batch)
+
+    def _without_total(self, wanted: list[str]) -> Iterator[pa.RecordBatch]:
+        first, last = self.columns[0], ""
+        for batch in self._contents.batches(list(dict.fromkeys([first, *wanted]))):
+            last = next(iter(batch[first].drop_null()[-1:].to_pylist()), last)
+            yield batch
+        if plain(last) in _TOTALS:
+            raise DataError(f'The last line of {self.name} begins with "{last}". Remove it: a total is not a row.')
 
     def read(self, numbers: Sequence[str] = ()) -> pa.Table:
         """All rows that are not blank, with the columns in `numbers` as float64."""

@@ -14,7 +14,7 @@ from shadowserve.disk import replacing
 from shadowserve.errors import DataError
 from shadowserve.files.numbers import is_text
 
-_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+FORMULA = r"(\s*[=+\-@]|[\t\r])"  # at the start of a cell
 _NUMBER = r"^-\d+(\.\d+)?$"
 
 
@@ -25,6 +25,11 @@ def check_output(path: Path, endings: Sequence[str]) -> str:
     if not path.parent.is_dir():
         raise DataError(f"There is no folder {path.parent} to write {path.name} in.")
     return path.suffix.lower()
+
+
+def check_apart(output: Path | None, source: Path) -> None:
+    if output is not None and output.exists() and output.samefile(source):
+        raise DataError(f"The output would overwrite the rows in {source.name}. Give it another name.")
 
 
 def write_table(path: Path | None, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> int:
@@ -84,7 +89,7 @@ def _cells(column: pa.Array) -> pa.Array:
 
 def _inert(texts: pa.Array) -> pa.Array:
     """An apostrophe in front makes a spreadsheet show a cell as text."""
-    risky = pc.match_substring_regex(texts, _FORMULA)
+    risky = pc.match_substring_regex(texts, f"^{FORMULA}")
     if not pc.any(risky).as_py():
         return texts
     risky = pc.and_not(risky, pc.match_substring_regex(texts, _NUMBER))

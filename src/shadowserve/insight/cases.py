@@ -10,22 +10,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shadowserve.errors import ShadowserveError
 from shadowserve.eval.evaluation import with_thresholds
 from shadowserve.eval.log_views import LogOptions
 from shadowserve.eval.logs import log_rows
 from shadowserve.eval.rows import Batch, Judged, Numbers, Rows, joined, present, select, weights_of
 from shadowserve.eval.tasks import task_of
-from shadowserve.jsontext import decode_features
+from shadowserve.jsontext import Row, decode_features
 from shadowserve.models.inputs import Input
-from shadowserve.models.manifest import read_manifest
-from shadowserve.models.served import AsServed
+from shadowserve.models.served import AsServed, inputs_of
 from shadowserve.project import Project
-from shadowserve.store.queries import endpoint_views, rows_at_once
-from shadowserve.store.sql import quoted
+from shadowserve.store.queries import Results, endpoint_views, rows_at_once
 from shadowserve.store.tables import Store
 
-Row = dict[str, Any]
 _MOST_BYTES = 256 << 20  # of requests and embeddings, in one sample
 _JSON_TO_OBJECTS = 4  # how much larger a request is once decoded
 
@@ -52,17 +48,7 @@ class Logbook:
 
     @cached_property
     def inputs(self) -> list[Input]:
-        """Of all the models; the champion's reading of a field wins."""
-        found: dict[str, Input] = {}
-        for model in reversed(self.models):
-            try:
-                found |= {
-                    one.name.casefold(): one for one in read_manifest(self.project.bundle(model.name)).recipe.inputs
-                }
-            except ShadowserveError:
-                if model is self.models[0]:
-                    raise
-        return list(found.values())
+        return inputs_of(self.project, self.models[0].name, (model.name for model in self.models[1:]))
 
     def lowest(self, count: int, keep: Any = None) -> Batch:
         """Up to so many rows, by their keys, among those for which a function of a batch is true."""
@@ -85,7 +71,7 @@ class Logbook:
 
     def cases(self, columns: Batch, whole: bool = False) -> Cases:
         """The first of some rows: as many as memory allows, or else the `whole` of them."""
-        champion, served, keys = quoted(self.models[0].name), AsServed(self.inputs), columns["key"]
+        champion, served, keys = Results(self.models[0].name, "shadow"), AsServed(self.inputs), columns["key"]
         with endpoint_views(self.store, self.rows.name) as connection:
             record = self.store.catalog.model(self.models[0].name)
             embeds, at_once = record is not None and record.embeds, rows_at_once(connection, 1 << 30)
@@ -94,12 +80,9 @@ class Logbook:
                 width = (connection.execute(query).fetchall()[0][0] or 1024) if embeds else 0
                 keys = keys[: int(_MOST_BYTES / (_JSON_TO_OBJECTS * (64 << 20) / at_once + 4 * width))]
             connection.register("wanted", pa.table({"key": keys.astype(np.uint64), "place": np.arange(len(keys))}))
-            embedding, shadow = "NULL", ""
-            if embeds:
-                embedding = f"CASE WHEN p.model = {champion} THEN p.embedding ELSE s.embedding END"
-                shadow = f"LEFT JOIN (FROM scores WHERE model = {champion}) s USING (source, sequence)"
-            query = f"""SELECT place, id, features, {embedding}, p.received, sequence
-                        FROM predictions p JOIN wanted ON hash(id) = key {shadow}"""
+            embedding, shadow = (champion.column("embedding"), champion.join) if embeds else ("NULL", "")
+            query = f"""SELECT place, id, features, {embedding}, answers.received, answers.sequence
+                        FROM predictions answers JOIN wanted ON hash(id) = key {shadow}"""
             found: dict[int, list[Any]] = {}
             for batch in connection.sql(query).to_arrow_reader(min(at_once, 10_000)):
                 places, ids, texts = (column.to_pylist() for column in batch.columns[:3])

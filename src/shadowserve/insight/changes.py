@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from shadowserve.config.checks import Behaviour
-from shadowserve.insight.cases import Row
-from shadowserve.jsontext import by_field
+from shadowserve.jsontext import Row, by_field
 from shadowserve.models.inputs import Input
 from shadowserve.names import as_text, class_key
 

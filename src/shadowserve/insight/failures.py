@@ -9,9 +9,10 @@ import numpy as np
 from shadowserve.eval import decisions
 from shadowserve.eval.rows import Numbers, present
 from shadowserve.insight import fields
-from shadowserve.insight.cases import Cases, Logbook, Row, halves, row_weights
+from shadowserve.insight.cases import Cases, Logbook, halves, row_weights
 from shadowserve.insight.clusters import Cluster, Errors, find_clusters
 from shadowserve.insight.slices import Slice, find_slices
+from shadowserve.jsontext import Row
 
 _MOST_ROWS = 40_000
 _FEWEST_ROWS = 200

@@ -9,8 +9,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shadowserve.eval.rows import Numbers, present
-from shadowserve.insight.cases import Cases, Row
-from shadowserve.jsontext import by_field
+from shadowserve.insight.cases import Cases
+from shadowserve.jsontext import Row, by_field
 from shadowserve.models.core.words import Words
 from shadowserve.models.inputs import Input, to_number
 from shadowserve.names import as_text, plain

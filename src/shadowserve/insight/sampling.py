@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from shadowserve import times
 from shadowserve.errors import DataError
-from shadowserve.eval.rows import Batch, Numbers, joined, present, select
+from shadowserve.eval.rows import Batch, Numbers, joined, mature, present, select
 from shadowserve.files.writing import check_output
 from shadowserve.insight import fields
 from shadowserve.insight.cases import Logbook
@@ -114,7 +114,7 @@ def _frame(book: Logbook) -> tuple[Batch, NDArray[np.bool_]]:
             connection.sql(f"SELECT DISTINCT hash(id) FROM {view}").to_arrow_table()[0].to_numpy()
             for view in ("draws", "imports")
         )
-    batches = [select(batch, batch["mature"]) if "mature" in batch else batch for batch in book.rows.batches]
+    batches = list(map(mature, book.rows.batches))
     columns = joined(batches) if batches else {"key": np.zeros(0, np.uint64)}
     is_open = ~np.isin(columns["key"], labelled)
     if not is_open.any():

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shadowserve.eval.rows import Judged, Numbers, present
-from shadowserve.insight.cases import Logbook, Row
+from shadowserve.insight.cases import Logbook
+from shadowserve.jsontext import Row
 from shadowserve.models.result import VALUE
 from shadowserve.placement import ANYWHERE
 from shadowserve.services import fit

@@ -32,10 +32,10 @@ def _save_pictures(cases: Cases, field: str, folder: Path, prefix: int) -> None:
 def write_sheet(cases: Cases, inputs: Sequence[Input], path: Path) -> None:
     for index, spec in enumerate(one for one in inputs if one.type == "image"):
         _save_pictures(cases, spec.name, path.with_name(f"{path.stem}-pictures"), index + 1)
-    documents, fields = [msgspec.json.encode(row).decode() for row in cases.fields], Fields()
-    fields.learn(documents)
+    fields = Fields()
+    sent = fields.read(list(map(msgspec.json.encode, cases.fields)))
     columns = {"id": pa.array(cases.ids, pa.string()), "label": pa.nulls(len(cases), pa.string())}
-    for name, column in zip(fields.types(), fields.columns(documents), strict=True):
+    for name, column in zip(fields.types(), fields.columns(sent), strict=True):
         is_taken = plain(name) in ("", *map(plain, OWN_COLUMNS)) or name.startswith("feature:")
         columns[f"feature:{name}" if is_taken else name] = column
     if "probability" in cases.columns:

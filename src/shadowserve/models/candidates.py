@@ -13,6 +13,7 @@ import numpy as np
 from msgspec import Raw
 from numpy.typing import NDArray
 
+from shadowserve.jsontext import raw_fields
 from shadowserve.models.binding import Binder
 from shadowserve.models.core.graph import Problem
 from shadowserve.models.inputs import RowError
@@ -30,7 +31,6 @@ class _Candidate(msgspec.Struct, gc=False):
     features: Raw
 
 
-_FIELDS = msgspec.json.Decoder(dict[str, Raw]).decode
 _CANDIDATES = msgspec.json.Decoder(list[_Candidate]).decode
 
 
@@ -78,7 +78,7 @@ class Ranker:
 
     def _read(self, features: Json) -> tuple[dict[str, Raw], list[str], list[Json]]:
         try:
-            subject = _FIELDS(features)
+            subject = raw_fields(features)
             if FIELD not in subject:
                 raise ValueError('absent; send a list such as [{"id": "c-1", "features": {...}}]')
             candidates = _CANDIDATES(subject.pop(FIELD))
@@ -105,7 +105,7 @@ class Ranker:
             shared
             and ids
             and bytes(candidates[0])[:1] == b"{"
-            and (both := shared.intersection(map(str.casefold, _FIELDS(candidates[0]))))
+            and (both := shared.intersection(map(str.casefold, raw_fields(candidates[0]))))
         ):
             raise RowError(
                 [Problem(min(both), "both the subject and a candidate have it, and the model reads only one")]

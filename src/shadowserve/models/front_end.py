@@ -1,8 +1,8 @@
 """What a model format gives to the rest of Shadowserve. `formats.py` lists the formats."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from shadowserve.models.core.graph import Graph, Value
 from shadowserve.models.inputs import Input
@@ -58,28 +58,20 @@ class Verification:
     tolerance: float
 
 
-class ModelFile(Protocol):
+class ModelFile(ABC):
     """A parsed model file."""
 
-    @property
-    def engine(self) -> str:
-        """What it is and what runs it, for people."""
+    engine: str  # what it is and what runs it, for people
+    features: Sequence[Input]  # what the model itself reads, after any preprocessing
+    named: bool = True  # whether the file names its features; if not, they are f0, f1 and so on
+    tensors: Mapping[str, tuple[int, ...]] = {}  # if it takes its features as tensors: each one's shape for one row
 
-    @property
-    def features(self) -> Sequence[Input]:
-        """What the model itself reads, after any preprocessing."""
-
-    @property
-    def named(self) -> bool:
-        """Whether the file names its features. If not they are f0, f1 and so on."""
-
-    @property
-    def tensors(self) -> Mapping[str, tuple[int, ...]]:
-        """If it takes its features as tensors: the shape that each has for one row."""
-
+    @abstractmethod
     def build(self, graph: Graph, features: Sequence[Value]) -> Head: ...
 
     def importance(self) -> Mapping[str, float]:
         """A weight per feature, on any scale; empty if the file gives no ground for one."""
+        return {}
 
-    def verification(self) -> Verification | None: ...
+    def verification(self) -> Verification | None:
+        return None

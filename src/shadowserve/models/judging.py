@@ -8,7 +8,7 @@ from shadowserve.errors import DataError, listing
 from shadowserve.files.labels import MODEL_LABELLED, SOURCE
 from shadowserve.files.pictures import with_contents
 from shadowserve.files.table import TableFile
-from shadowserve.files.writing import write_table
+from shadowserve.files.writing import check_apart, write_table
 from shadowserve.models.model import Model
 
 _ROWS = 1024
@@ -46,8 +46,7 @@ def judged(judge: Model, file: TableFile, table: pa.Table, column: str | None) -
 def label_file(judge: Model, source: Path, column: str | None, output: Path) -> tuple[int, int]:
     """Write the table with a label for each row, marked as a model's. Gives the rows, and those without a label."""
     table = (file := TableFile(source, [column or judge.inputs[0].name])).read()
-    if output.exists() and output.samefile(source):
-        raise DataError(f"--output would overwrite the rows in {source.name}. Give it another name.")
+    check_apart(output, source)
     if taken := file.find("label", SOURCE, "label_error"):
         raise DataError(f'{file.name} already has a column "{taken}". Rename it, so that the two are not mixed up.')
     results = judged(judge, file, table, column)

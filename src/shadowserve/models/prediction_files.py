@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from shadowserve.errors import DataError
 from shadowserve.files.numbers import is_text
 from shadowserve.files.table import TableFile
-from shadowserve.files.writing import write_table
+from shadowserve.files.writing import check_apart, write_table
 from shadowserve.models.columns import positions
 from shadowserve.models.inputs import Input
 from shadowserve.models.model import Model
@@ -36,8 +36,7 @@ def _trimmed(column: pa.Array, spec: Input) -> pa.Array:
 
 def predict_file(model: Model, source: Path, output: Path | None, advance: Callable[[int], None]) -> Scored:
     file = TableFile(source, [spec.name for spec in model.inputs])
-    if output is not None and output.exists() and output.samefile(source):
-        raise DataError(f"--output would overwrite the rows in {source.name}. Give it another name.")
+    check_apart(output, source)
     try:
         numbers = number_columns(model.binder, file)
     except DataError:

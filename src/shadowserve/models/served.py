@@ -5,14 +5,24 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-import msgspec
-
-from shadowserve.jsontext import decode_features
+from shadowserve.errors import ShadowserveError
 from shadowserve.models.binding import Binder
 from shadowserve.models.core.words import Words
 from shadowserve.models.inputs import Input, to_number
+from shadowserve.models.manifest import read_manifest
+from shadowserve.project import Project
 
 _NATURAL = {"number": (int, float), "boolean": (bool,), "text": ()}
+
+
+def inputs_of(project: Project, champion: str, others: Iterable[str]) -> list[Input]:
+    """The champion's reading of a field wins. Another model that has no sound bundle here adds nothing."""
+    specs: list[Input] = []
+    for model in reversed(list(others)):
+        with suppress(ShadowserveError):
+            specs += read_manifest(project.bundle(model)).recipe.inputs
+    specs += read_manifest(project.bundle(champion)).recipe.inputs
+    return list({spec.name.casefold(): spec for spec in specs}.values())
 
 
 class AsServed:
@@ -45,6 +55,3 @@ class AsServed:
     def rows(self, rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         words = Words()
         return (self._row(row, words) for row in rows)
-
-    def __call__(self, documents: Sequence[str]) -> list[str]:
-        return [msgspec.json.encode(row).decode() for row in self.rows(map(decode_features, documents))]

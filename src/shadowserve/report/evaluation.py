@@ -113,6 +113,8 @@ def _multiclass(report: Report) -> None:
             if per_class and (shown or per_class[label]["rows"])
         ]
         table(["", *shown, "precision", "recall", "f1"], lines)
+        if model.details.get("is_weighted"):
+            say(wording.WEIGHTED_CLASSES)
 
 
 def _segments(report: Report) -> None:

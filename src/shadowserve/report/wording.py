@@ -8,6 +8,9 @@ LEFT_OUT = {
     "unlabelled": "have no label",
     "unscored": "have a label and no score",
 }
+WEIGHTED_CLASSES = (
+    "The rows are a sample. The matrix counts them; the figures weight each by the rows that it stands for."
+)
 
 
 def count_remarks(counts: Counts) -> list[str]:

@@ -14,9 +14,15 @@ from shadowserve.placement import Placement
 from shadowserve.project import Project
 from shadowserve.services import fit
 from shadowserve.services.vetting import objection_to
-from shadowserve.store.catalog import Catalog, EndpointRecord, ModelRecord, Release, Role, check_unchanged
-
-DEFAULT_THRESHOLD = 0.5
+from shadowserve.store.catalog import (
+    DEFAULT_THRESHOLD,
+    Catalog,
+    EndpointRecord,
+    ModelRecord,
+    Release,
+    Role,
+    check_unchanged,
+)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from shadowserve.placement import ANYWHERE, Placement
 from shadowserve.versions import check_version, stamp
 
 NEW = "new"  # matching's answer and label for a subject that is none of the known entities
+DEFAULT_THRESHOLD = 0.5
 
 Task = Literal["binary", "multiclass", "regression", "ranking", "matching"]
 ScoreKind = Literal["probability", "higher", "lower", "none"]
@@ -130,6 +131,9 @@ class Catalog:
             if path.stem not in self._releases:
                 self._releases[path.stem] = msgspec.json.decode(path.read_bytes(), type=Release)
         return self._releases
+
+    def releases_of(self, endpoint: str) -> dict[str, Release]:
+        return {key: release for key, release in self.releases().items() if release.endpoint == endpoint}
 
     def last_good(self, endpoint: str) -> Release | None:
         """The release that last loaded, which keeps serving while the endpoint's file is wrong."""

@@ -77,7 +77,7 @@ def erase(store: Store, endpoint: str, field: str, entity: str) -> Erased:
             held.enter_context(table.writing())
         connection = held.enter_context(endpoint_views(store, endpoint))
         names = [entity]
-        if any(one.hides_entity for one in store.catalog.releases().values() if one.endpoint == endpoint):
+        if any(one.hides_entity for one in store.catalog.releases_of(endpoint).values()):
             names.append(Pseudonyms(store.data)(entity))
         keys = connection.execute("SELECT source, sequence FROM predictions WHERE entity IN ?", [names]).fetchall()
         # Rows that were logged before the endpoint named this entity have it among their features only.

@@ -1,52 +1,67 @@
 """The fields of logged requests as typed columns."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-import msgspec
 import pyarrow as pa
 
-from shadowserve.jsontext import by_field, decode_features
+from shadowserve.jsontext import by_field, decode_features, raw_fields, raw_text
 
-_TEXTS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+@dataclass(frozen=True)
+class Sent:
+    """Some requests, with those of their fields whose values are of one type here."""
+
+    documents: Sequence[str | bytes]
+    columns: dict[str, pa.Array]
+
+
+def _kinds(values: Sequence[object]) -> set[object]:
+    """The types of some values, and the numbers of bits that a whole number among them exceeds."""
+    kinds = set[object](map(type, values)) - {type(None)}
+    if int in kinds:
+        largest = max(abs(value) for value in values if type(value) is int)
+        kinds |= {bits for bits in (53, 63) if largest >= 2**bits}
+    return kinds
+
+
+def _narrowest(kinds: set[object]) -> pa.DataType:
+    if kinds == {bool}:
+        return pa.bool_()
+    if kinds and kinds <= {int, 53}:
+        return pa.int64()
+    return pa.float64() if kinds and kinds <= {int, float} else pa.string()
 
 
 class Fields:
-    """Gives each field the narrowest type that holds all of its values exactly."""
+    """Gives each field the narrowest type that holds all of its values exactly. Read all rows first."""
 
     def __init__(self) -> None:
         self._kinds: dict[str, set[object]] = {}
 
-    def learn(self, documents: Sequence[str]) -> None:
-        rows = list(map(decode_features, documents))
+    def read(self, documents: Sequence[str | bytes]) -> Sent:
+        rows, columns = list(map(decode_features, documents)), {}
         names = dict.fromkeys(name for keys in dict.fromkeys(map(tuple, rows)) for name in keys)
         for name, values in by_field(rows, names).items():
-            kinds = self._kinds.setdefault(name, set())
-            kinds |= (found := set(map(type, values)) - {type(None)})
-            if int in found:
-                largest = max(abs(value) for value in values if type(value) is int)
-                kinds |= {limit for limit in (53, 63) if largest >= 2**limit}
+            kinds = _kinds(values)
+            self._kinds.setdefault(name, set()).update(kinds)
+            if not _is_mixed(kinds):
+                columns[name] = pa.array(values, _narrowest(kinds) if kinds else pa.null())
+        return Sent(documents, columns)
 
     def types(self) -> dict[str, pa.DataType]:
-        def narrowest(kinds: set[object]) -> pa.DataType:
-            if kinds == {bool}:
-                return pa.bool_()
-            if kinds and kinds <= {int, 53}:
-                return pa.int64()
-            return pa.float64() if kinds and kinds <= {int, float} else pa.string()
+        return {name: _narrowest(kinds) for name, kinds in self._kinds.items()}
 
-        return {name: narrowest(kinds) for name, kinds in self._kinds.items()}
+    def columns(self, sent: Sent) -> Iterator[pa.Array]:
+        mixed = [name for name, kinds in self._kinds.items() if _is_mixed(kinds)]
+        written = by_field(list(map(raw_fields, sent.documents)), mixed) if mixed else {}
+        for name, kind in self.types().items():
+            if name in written:
+                yield pa.array(map(raw_text, written[name]), kind)
+            else:
+                yield sent.columns.get(name, pa.nulls(len(sent.documents))).cast(kind)
 
-    def columns(self, documents: Sequence[str]) -> Iterator[pa.Array]:
-        types = self.types()
-        columns = by_field(list(map(decode_features, documents)), types)
-        raw: list[dict[str, msgspec.Raw]] = []
-        for name, kind in types.items():
-            values: Sequence[object] = columns[name]
-            if kind == pa.string() and self._kinds[name] - {str}:
-                # Among mixed values, one that is not text appears as the JSON that was sent.
-                raw = raw or list(map(_TEXTS.decode, documents))
-                values = [
-                    value if value is None or isinstance(value, str) else bytes(sent[name]).decode()
-                    for value, sent in zip(values, raw, strict=True)
-                ]
-            yield pa.array(values, kind)
+
+def _is_mixed(kinds: set[object]) -> bool:
+    """Among such values, one that is not text appears as the JSON that was sent."""
+    return _narrowest(kinds) == pa.string() and bool(kinds - {str})

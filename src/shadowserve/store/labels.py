@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from shadowserve import times
 from shadowserve.errors import DataError, listing
-from shadowserve.names import as_text, class_key, find_class
+from shadowserve.names import HIGHEST_GRADE, as_text, class_key, find_class, read_grade
 from shadowserve.store.catalog import NEW, EndpointRecord
 from shadowserve.store.queries import endpoint_views
 from shadowserve.store.sealer import seal
@@ -20,7 +20,7 @@ from shadowserve.store.sql import quoted
 from shadowserve.store.tables import TIME, Store
 from shadowserve.store.votes import Votes, resolve
 
-Grade = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+Grade = Annotated[float, msgspec.Meta(ge=0, le=HIGHEST_GRADE)]
 
 
 @dataclass(frozen=True)
@@ -81,12 +81,8 @@ def _by_request(given: pa.Table) -> pa.Table:
         if label is None or candidate is None:
             continue
         try:
-            grade = msgspec.convert(
-                {"true": "1", "yes": "1", "false": "0", "no": "0"}.get(key := class_key(label), key),
-                Grade,
-                strict=False,
-            )
-        except msgspec.ValidationError:
+            grade = read_grade(label)
+        except ValueError:
             raise DataError(
                 f'A candidate\'s label is 0 if it is irrelevant and above 0 if not, and "{label}" is neither.'
             ) from None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import duckdb
 
@@ -36,6 +37,29 @@ def rows_at_once(connection: duckdb.DuckDBPyConnection, most: int) -> int:
     """How many rows of `predictions` to read together with their features, which may hold pictures."""
     query = "SELECT avg(strlen(features)) FROM (SELECT features FROM predictions LIMIT 200)"
     return max(min(most, int(_BYTES_AT_ONCE // (connection.execute(query).fetchall()[0][0] or 1))), 1)
+
+
+@dataclass(frozen=True)
+class Results:
+    """SQL for a model's results beside the rows named `answers`: its own answer to a row, or else its shadow score."""
+
+    model: str
+    alias: str
+
+    @property
+    def join(self) -> str:
+        return (
+            f" LEFT JOIN (FROM scores WHERE model = {quoted(self.model)}) {self.alias} "
+            f"ON answers.sequence = {self.alias}.sequence AND answers.source = {self.alias}.source"
+        )
+
+    @property
+    def is_answer(self) -> str:
+        return f"answers.model = {quoted(self.model)}"
+
+    def column(self, name: str, is_joined: bool = True) -> str:
+        shadow = f"{self.alias}.{name}" if is_joined else "NULL"
+        return f"CASE WHEN {self.is_answer} THEN answers.{name} ELSE {shadow} END"
 
 
 def _view(

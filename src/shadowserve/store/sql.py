@@ -32,6 +32,10 @@ def database(spill: Path | None = None) -> Iterator["duckdb.DuckDBPyConnection"]
             yield connection
 
 
+def spill_folder(connection: "duckdb.DuckDBPyConnection") -> str:
+    return str(connection.execute("SELECT current_setting('temp_directory')").fetchall()[0][0])
+
+
 def quoted(text: str) -> str:
     """Text as a literal in a predicate."""
     return "'" + text.replace("'", "''") + "'"

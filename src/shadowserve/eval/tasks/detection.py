@@ -6,6 +6,7 @@ Its interval is that of the same figure without interpolation. The unit is an im
 
 import contextlib
 import io
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -130,8 +131,10 @@ def read(path: Path, options: TableOptions) -> Units:
     # In COCO's order, which settles ties.
     fields = truth.fields.take(sorted(range(len(names)), key=lambda at: (len(names[at] or ""), names[at] or "")))
     images = {name: at for at, name in enumerate(fields[0].to_pylist())}
-    for image in fields["file_name"].to_pylist() if "file_name" in fields.column_names else ():
-        images.setdefault(image, len(images) - len(names))
+    if "file_name" in fields.column_names:
+        file_names = fields["file_name"].to_pylist()
+        uses = Counter(file_names)
+        images = {name: at for at, name in enumerate(file_names) if uses[name] == 1} | images
     known = {
         class_key(name): name
         for name in (*truth.class_names.values(), *(truth.class_names.get(one, one) for one in truth.classes))

@@ -15,10 +15,9 @@ from shadowserve.eval.options import TableOptions
 from shadowserve.eval.rows import Numbers, present
 from shadowserve.eval.tasks.units import sum_by
 from shadowserve.files.labels import read_ids
+from shadowserve.files.numbers import MISSING_WORDS
 from shadowserve.files.table import TableFile, floats
-from shadowserve.names import class_key
-
-_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+from shadowserve.names import class_key, read_grade
 
 
 @dataclass(frozen=True)
@@ -50,23 +49,23 @@ class Groups:
 
 def _relevance(file: TableFile, table: pa.Table, options: TableOptions) -> Numbers:
     column = table[name := file.require(options.label_column)]
-    distinct, grades = column.unique(), []
-    for value in distinct.to_pylist():
-        key = None if value is None or value != value else class_key(value)
-        if options.positive is not None and key:
-            grades.append(float(key == class_key(options.positive)))
-            continue
+    blanks = MISSING_WORDS if options.positive is None else ["", "nan"]
+
+    def grade(label: object) -> float:
+        if label is None or class_key(label) in blanks:
+            return np.nan
+        if options.positive is not None:
+            return float(class_key(label) == class_key(options.positive))
         try:
-            grades.append(_WORDS[key] if key in _WORDS else float((key or "nan").replace(",", ".")))
+            return read_grade(label)
         except ValueError:
             raise DataError(
-                f'Column "{name}" of {file.name} has "{value}". Name the relevant class with --positive.'
+                f'Column "{name}" of {file.name} has "{label}". It must be 0 for an irrelevant candidate, and above 0 '
+                "for a relevant one. Or name the relevant class with --positive."
             ) from None
-    if any(grade < 0 or grade == np.inf for grade in grades):
-        raise DataError(
-            f'Column "{name}" of {file.name} must be 0 for an irrelevant candidate, and above 0 for a relevant one.'
-        )
-    return np.asarray(np.array(grades)[pc.index_in(column, distinct).to_numpy()])
+
+    distinct = column.unique()
+    return np.asarray(np.array(list(map(grade, distinct.to_pylist())))[pc.index_in(column, distinct).to_numpy()])
 
 
 def _keys(file: TableFile, table: pa.Table, options: TableOptions, with_ids: bool) -> pa.Array:
@@ -81,7 +80,7 @@ def _keys(file: TableFile, table: pa.Table, options: TableOptions, with_ids: boo
 
 def read_groups(path: Path, options: TableOptions) -> tuple[Groups, pa.Table, NDArray[np.bool_]]:
     """Also each group's first row, and whether the group has any label."""
-    file = TableFile(path, [options.group or "", *options.scores])
+    file = TableFile(path, [options.group or "", *options.scores], refuses_total=True)
     table = file.read([file.require(name) for name in options.scores])
     if not len(table):
         raise DataError(f"{file.name} has no rows.")

@@ -78,18 +78,18 @@ class _Tally:
             if not (confusion := self._confusion(is_overall)):
                 return {}
             trials = {"precision": self._counts[2], "recall": self._counts[1]}
-            is_unweighted = independent and (self._weights == self._counts).all()
+            is_weighted = bool((self._weights != self._counts).any())
             classes: dict[str, dict[str, Any]] = {}
             for index, name in enumerate(self._classes):
                 classes[name] = {"rows": int(trials["recall"][index])}
                 for metric, ratios in per_class.items():
                     count = int(trials[metric][index]) if metric in trials else int(occurs[index])
-                    is_plain = metric in trials and is_unweighted
+                    is_plain = metric in trials and independent and not is_weighted
                     low, high = wilson(float(ratios[index]), count) if is_plain and count else (None, None)
                     classes[name][metric] = (
                         Figure(float(ratios[index]), low, high) if count else undefined("the class does not occur")
                     )
-            return confusion | {"per_class": classes}
+            return confusion | {"per_class": classes, "is_weighted": is_weighted}
 
         return Summary(values, influence, details, {"accuracy": float(self._counts[1].sum())})
 

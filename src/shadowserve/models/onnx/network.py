@@ -1,7 +1,7 @@
 """An ONNX model: what its outputs mean, and its place in the core's graph."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from shadowserve.errors import ModelError, listing
 from shadowserve.models.core import links
 from shadowserve.models.core.graph import Graph, Matrix, Value, first_fault
 from shadowserve.models.core.words import Words
-from shadowserve.models.front_end import Head, Setup
+from shadowserve.models.front_end import Head, ModelFile, Setup
 from shadowserve.models.inputs import to_number
 from shadowserve.models.onnx.description import Description, half_precision
 from shadowserve.models.onnx.devices import Opened, blame_device, open_graph
@@ -30,7 +30,7 @@ def read(content: bytes, setup: Setup) -> "Network":
     return Network(open_graph(content, setup.placement, steps.precision, is_heavy), description, setup, is_heavy)
 
 
-class Network:
+class Network(ModelFile):
     def __init__(self, opened: Opened, description: Description, setup: Setup, is_heavy: bool) -> None:
         self._runner = runner = Runner(opened, description, setup, is_heavy)
         self.features, self.tensors = runner.features, runner.tensors
@@ -182,9 +182,3 @@ class Network:
             position = position.unless(graph.total(scores).is_missing())
             return Head(position, self._classes, margins=scores)
         return Head(position, self._classes, scores)
-
-    def importance(self) -> Mapping[str, float]:
-        return {}
-
-    def verification(self) -> None:
-        return None

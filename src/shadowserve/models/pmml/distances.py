@@ -16,6 +16,7 @@ from shadowserve.models.pmml.fields import Field
 from shadowserve.models.pmml.functions import median
 from shadowserve.models.pmml.matrices import read_vector
 from shadowserve.models.pmml.prediction import Context, Prediction, from_probabilities, winner
+from shadowserve.models.pmml.schema import active_fields
 from shadowserve.models.pmml.scope import Scope
 
 _POWERS = {"euclidean": 2.0, "squaredEuclidean": 2.0, "cityBlock": 1.0, "chebychev": 1.0, "minkowski": math.nan}
@@ -111,7 +112,8 @@ def _stored_points(
     """The training rows in the space that is compared. Those stored untransformed are transformed now."""
     shared, graph = context.scope.shared, context.graph
     stored = [name for name in columns if name != context.target.name and (name in inputs or name in shared.dictionary)]
-    fields = {name: context.scope[name] for name in stored if name in inputs or name in _active(context)}
+    active = {one["name"] for one in active_fields(context.element)}
+    fields = {name: context.scope[name] for name in stored if name in inputs or name in active}
     scope = Scope(shared)
     define_fields([*shared.transformations, *context.element.all("LocalTransformations", "DerivedField")], scope)
     for index, (name, field) in enumerate(fields.items()):
@@ -123,14 +125,6 @@ def _stored_points(
     matrix = np.array(cells).reshape(len(rows), len(fields))
     # Texts that the transformations make join the model's own, so that they compare equal later.
     return Program([scope[name].value for name in inputs], len(fields)).run(matrix, graph.words)
-
-
-def _active(context: Context) -> set[str]:
-    return {
-        one["name"]
-        for one in context.element.all("MiningSchema", "MiningField")
-        if one.get("usageType") in (None, "active")
-    }
 
 
 def neighbours(context: Context) -> Prediction:

@@ -9,11 +9,11 @@ from functools import partial
 
 from shadowserve.errors import ModelError, UnsupportedError
 from shadowserve.models.core.graph import Graph, Value
-from shadowserve.models.front_end import Head, Verification
+from shadowserve.models.front_end import Head, ModelFile, Verification
 from shadowserve.models.pmml.elements import Comparison, Element, Tree, column_tag
 from shadowserve.models.pmml.models import MODELS, open_model
 from shadowserve.models.pmml.parser import parse
-from shadowserve.models.pmml.schema import TARGET_USES, declared, describe_input, usage
+from shadowserve.models.pmml.schema import TARGET_USES, active_fields, declared, describe_input, usage
 from shadowserve.models.pmml.scope import Scope, Shared
 
 
@@ -38,9 +38,7 @@ def read(content: bytes) -> "Document":
         return Document(parse(content))
 
 
-class Document:
-    named, tensors = True, dict[str, tuple[int, ...]]()
-
+class Document(ModelFile):
     def __init__(self, root: Element) -> None:
         version = root.get("version") or "4"
         if not re.match(r"3\b|4($|\.[0-4]\b)", version):
@@ -52,11 +50,7 @@ class Document:
         self._model = next((model for model in models if model.flag("isScorable", True)), models[0])
         self._root = root
         self._dictionary = {field["name"]: field for field in root.child("DataDictionary").all("DataField")}
-        self._active = {
-            field["name"]: field
-            for field in self._model.child("MiningSchema").all("MiningField")
-            if usage(field) == "active" and field["name"] in self._dictionary
-        }
+        self._active = {one["name"]: one for one in active_fields(self._model) if one["name"] in self._dictionary}
         if not self._active:
             raise ModelError("its model has no inputs.")
         self.features = [describe_input(self._dictionary[name], field) for name, field in self._active.items()]

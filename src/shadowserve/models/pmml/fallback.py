@@ -4,7 +4,7 @@ Its Java machine runs inside this process, so it opens no port and cannot die un
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from shadowserve.errors import ModelError
 from shadowserve.models.core.graph import Graph, Matrix, Value
 from shadowserve.models.core.words import Words
-from shadowserve.models.front_end import Head
+from shadowserve.models.front_end import Head, ModelFile
 from shadowserve.models.inputs import Input, InputType
 from shadowserve.names import as_text, find_class
 
@@ -40,9 +40,8 @@ def read(content: bytes) -> "Fallback":
         raise ModelError(f"pypmml cannot load it either: {error}") from None
 
 
-class Fallback:
+class Fallback(ModelFile):
     engine = "PMML through pypmml and Java, because the compiled core does not cover this file"
-    named, tensors = True, dict[str, tuple[int, ...]]()
 
     def __init__(self, model: Any) -> None:
         self._model = model
@@ -82,9 +81,3 @@ class Fallback:
         values = [value.single(kind == "float") for value, kind in zip(features, self._kinds.values(), strict=True)]
         value, *probabilities = graph.host(self._run, values, 1 + len(self._shares))
         return Head(value, self._classes, probabilities, may_stall=True)
-
-    def importance(self) -> Mapping[str, float]:
-        return {}
-
-    def verification(self) -> None:
-        return None

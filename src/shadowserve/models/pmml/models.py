@@ -13,7 +13,7 @@ from shadowserve.models.pmml.general_regression import general_regression
 from shadowserve.models.pmml.outputs import apply_target, with_outputs
 from shadowserve.models.pmml.prediction import Context, Prediction, Target
 from shadowserve.models.pmml.regression import regression
-from shadowserve.models.pmml.schema import TARGET_USES, listed_values, treated, usage
+from shadowserve.models.pmml.schema import TARGET_USES, active_fields, listed_values, treated
 from shadowserve.models.pmml.scope import Scope
 
 MODELS: dict[str, Callable[[Context], Prediction]] = {
@@ -53,7 +53,7 @@ def open_model(element: Element, outside: Scope, outer: Target | None) -> tuple[
     scope = Scope(outside.shared, outside)
     if outer is None:
         define_fields(outside.shared.transformations, scope)
-    active = [one for one in element.child("MiningSchema").all("MiningField") if usage(one) == "active"]
+    active = active_fields(element)
     for mining_field in active:
         if outer is not None or mining_field["name"] in outside.shared.dictionary:
             scope.define(mining_field["name"], partial(_treat, outside, mining_field, outer is not None))

@@ -10,13 +10,20 @@ from shadowserve.models.inputs import Input
 from shadowserve.models.pmml.elements import Element
 from shadowserve.models.pmml.fields import DATES, Field, data_type, in_interval, per_row, read_number
 
-_INPUT_USES = ("active",)
 TARGET_USES = ("predicted", "target")
 _OTHER_USES = ("supplementary", "frequencyWeight", "analysisWeight")
 
 
 def usage(mining_field: Element) -> str:
-    return mining_field.choice("usageType", (*_INPUT_USES, *TARGET_USES, *_OTHER_USES), "active")
+    return mining_field.choice("usageType", ("active", *TARGET_USES, *_OTHER_USES), "active")
+
+
+def active_fields(model: Element) -> list[Element]:
+    return [field for field in model.child("MiningSchema").all("MiningField") if usage(field) == "active"]
+
+
+def _declared_type(field: Element) -> str:
+    return data_type(field, "double" if field.get("optype") == "continuous" else "string")
 
 
 def listed_values(field: Element, kind: str = "valid") -> list[str]:
@@ -27,7 +34,7 @@ def listed_values(field: Element, kind: str = "valid") -> list[str]:
 
 
 def describe_input(field: Element, mining_field: Element) -> Input:
-    kind = data_type(field, "double" if field.get("optype") == "continuous" else "string")
+    kind = _declared_type(field)
     valid = listed_values(field) if (mining_field.get("optype") or field.get("optype")) != "continuous" else []
     if kind == "string" or kind in DATES:
         return Input(field["name"], "text", categories=tuple(valid) or None)
@@ -46,7 +53,7 @@ def _is_listed(field: Field, texts: list[str]) -> Value:
 
 def declared(value: Value, definition: Element) -> Field:
     """An input in its declared type, with its missing values recognised and its invalid ones marked."""
-    kind = data_type(definition, "double" if definition.get("optype") == "continuous" else "string")
+    kind = _declared_type(definition)
     wrongs = []
     field = Field(value.single(kind == "float"), "string" if kind in DATES else kind)
     if missing := listed_values(definition, "missing"):

@@ -1,7 +1,7 @@
 """A file of steps on its own, so that training makes its features with the code that will serve them."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,15 @@ import msgspec
 from shadowserve.errors import BundleError, DataError
 from shadowserve.models.core.graph import Graph, Matrix, Value
 from shadowserve.models.drafts import read_steps
-from shadowserve.models.front_end import Head
+from shadowserve.models.front_end import Head, ModelFile
 from shadowserve.models.inputs import Input
 from shadowserve.models.manifest import Recipe
 from shadowserve.models.model import Model
 from shadowserve.models.preprocessing.build import needed_inputs
 
 
-class _NoModel:
-    engine, named, tensors = "preprocessing alone", True, dict[str, tuple[int, ...]]()
+class _NoModel(ModelFile):
+    engine = "preprocessing alone"
 
     def __init__(self, names: Sequence[str]) -> None:
         self.features = [Input(name, "number") for name in names]
@@ -26,12 +26,6 @@ class _NoModel:
     def build(self, graph: Graph, features: Sequence[Value]) -> Head:
         # It has a result whatever the features are, so that a row fails only where a step refuses it.
         return Head(graph.constant(0.0))
-
-    def importance(self) -> Mapping[str, float]:
-        return {}
-
-    def verification(self) -> None:
-        return None
 
 
 def make_features(steps: str | os.PathLike[str], rows: Any) -> Matrix:

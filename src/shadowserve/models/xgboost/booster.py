@@ -12,7 +12,7 @@ import numpy as np
 
 from shadowserve.errors import ModelError
 from shadowserve.models.core.graph import Graph, Value, first_fault
-from shadowserve.models.front_end import Head
+from shadowserve.models.front_end import Head, ModelFile
 from shadowserve.models.inputs import Input
 from shadowserve.models.xgboost import ubjson
 from shadowserve.models.xgboost.objectives import OBJECTIVES
@@ -38,7 +38,7 @@ def read(content: bytes) -> "Booster":
         raise ModelError(f"this XGBoost model is damaged ({type(error).__name__}: {error}).") from None
 
 
-class Booster:
+class Booster(ModelFile):
     def __init__(self, learner: Mapping[str, Any], version: tuple[int, ...]) -> None:
         parameters, objective = learner["learner_model_param"], learner["objective"]["name"]
         if objective not in OBJECTIVES:
@@ -73,7 +73,7 @@ class Booster:
             )
 
         names = list(learner.get("feature_names", ()))
-        self.named, self.tensors = bool(names), dict[str, tuple[int, ...]]()
+        self.named = bool(names)
         self.features = _features(names or [f"f{index}" for index in range(count)], learner, model, version)
         if len({feature.name for feature in self.features}) != count:
             raise ModelError(f"it has {count} features, but not as many different names.")
@@ -104,9 +104,6 @@ class Booster:
     def importance(self) -> Mapping[str, float]:
         weights = np.abs(self._weights[:-1]).sum(axis=1) if self._trees is None else self._trees.gains
         return {feature.name: float(weight) for feature, weight in zip(self.features, weights, strict=True)}
-
-    def verification(self) -> None:
-        return None
 
 
 def _used_trees(learner: Mapping[str, Any], model: Mapping[str, Any], groups: int) -> int:

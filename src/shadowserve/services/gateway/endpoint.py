@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import msgspec
 
-from shadowserve.jsontext import decode_features
+from shadowserve.jsontext import decode_features, raw_fields
 from shadowserve.models.candidates import FIELD
 from shadowserve.models.json_rows import Json
 from shadowserve.models.model import SLOW_SECONDS, Model
@@ -24,7 +24,6 @@ from shadowserve.services.releases import Loaded
 from shadowserve.store.journal import Entry, Journal
 from shadowserve.store.privacy import Pseudonyms
 
-_RAW_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _RAW_LIST = msgspec.json.Decoder(list[dict[str, msgspec.Raw]]).decode
 
 
@@ -148,7 +147,7 @@ class Endpoint:
 
     def _redacted(self, features: Json, is_subject: bool = True) -> Json:
         kept: dict[str, Any] = {
-            name: value for name, value in _RAW_FIELDS(features).items() if plain(name) not in self._hidden
+            name: value for name, value in raw_fields(features).items() if plain(name) not in self._hidden
         }
         if self.record.has_candidates and is_subject:
             kept[FIELD] = [

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from shadowserve.errors import DeviceError, ProjectError
 from shadowserve.models.core import links
 from shadowserve.models.core.graph import Graph, Matrix, Value, first_fault
 from shadowserve.models.core.words import Words
-from shadowserve.models.front_end import Head, Site
+from shadowserve.models.front_end import Head, ModelFile, Site
 from shadowserve.models.inputs import Input
 from shadowserve.models.manifest import FORMAT, Manifest, Recipe
 from shadowserve.models.model import Model
@@ -38,8 +38,8 @@ class _Reply(msgspec.Struct):
     outputs: list[_Output]
 
 
-class _Server:
-    engine, named, tensors = "served elsewhere", True, dict[str, tuple[int, ...]]()
+class _Server(ModelFile):
+    engine = "served elsewhere"
 
     def __init__(self, name: str, remote: Remote, endpoint: EndpointRecord, batch_rows: int, turns: Path) -> None:
         self._name, self._remote, self._endpoint, self._batch_rows, self._turns = (
@@ -137,12 +137,6 @@ class _Server:
         if not self._endpoint.classes:
             return Head(values[0], fault=fault, site=site)
         return Head(links.largest_at(shares), self._endpoint.classes, shares, fault=fault, site=site)
-
-    def importance(self) -> Mapping[str, float]:
-        return {}
-
-    def verification(self) -> None:
-        return None
 
 
 def remote_model(record: ModelRecord, remote: Remote, endpoint: EndpointRecord, batch_rows: int, data: Path) -> Model:
