@@ -95,7 +95,8 @@ class Target:
     def evaluate(
         self, by: Sequence[str], gate: Location | None, sweep: Path | None, html: Path | None, examples: bool = False
     ) -> Evaluated:
-        settings, table = None if gate is None else read_settings(Path(gate), Evaluation), self.table()
+        settings = None if gate is None else read_settings(Path(gate), Evaluation)
+        table = self.table()
         if html is not None:
             from shadowserve.files.writing import check_output
 

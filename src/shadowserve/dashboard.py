@@ -62,7 +62,9 @@ class _Pages:
     def line(self, request: Request, since: str | None) -> str:
         name = request.path_params["name"]
         with self._turns:
-            state, report, problem = status.endpoint_status(self._project, name), None, None
+            state = status.endpoint_status(self._project, name)
+            report = None
+            problem = None
             try:
                 report = evaluate_endpoint(self._project, name, parse_since(since), wait=False).report
             except ShadowserveError as error:
@@ -71,7 +73,8 @@ class _Pages:
         return pages.fragment("line.html", state=state, report=report, problem=state.problem or problem, alerts=alerts)
 
     def report(self, request: Request, since: str | None) -> str:
-        name, by = request.path_params["name"], request.query_params.getlist("by")
+        name = request.path_params["name"]
+        by = request.query_params.getlist("by")
         with self._turns:
             evaluated = evaluate_endpoint(self._project, name, parse_since(since), by, wait=False, with_exhibits=True)
             found = endpoint_insights(self._project, evaluated)

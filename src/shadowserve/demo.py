@@ -68,7 +68,9 @@ def _calls(project: Project) -> tuple[list[dict[str, Any]], list[dict[str, str]]
     """Requests and their outcomes. A call's duration is known only afterwards, so it is never sent."""
     requests, labels = [], []
     for number, call in enumerate(pyarrow.parquet.read_table(project.root / EXAMPLE_DATA).to_pylist()):
-        day, outcome, _ = str(call.pop("date")), call.pop("y"), call.pop("duration")
+        day = str(call.pop("date"))
+        outcome = call.pop("y")
+        _ = call.pop("duration")
         if day >= _FIRST_DAY:
             requests.append({"id": f"call-{number}", "time": day, "features": call})
             labels.append({"id": f"call-{number}", "label": outcome})
@@ -111,11 +113,9 @@ def _suggest(project: Project, report: Report) -> None:
     best, name = max(gains, key=gains.__getitem__), EXAMPLE_ENDPOINT
     program = "uv run shadowserve" if "UV_RUN_RECURSION_DEPTH" in os.environ else "shadowserve"
     commands = [f"evaluate {name} --by job", f"threshold {name} --model {best} --precision 0.7"]
-    commands += [f"promote {name} {best}"] * (report.overall.comparisons[best].verdict == "promote") + [
-        f"monitor {name}",
-        "ui",
-        "serve",
-    ]
+    if report.overall.comparisons[best].verdict == "promote":
+        commands.append(f"promote {name} {best}")
+    commands += [f"monitor {name}", "ui", "serve"]
     say("\nThe project is kept. Next, try:", "bold")
     for command in commands:
         say(f"  {program} {command} --project {shlex.quote(str(project.root))}")

@@ -111,8 +111,9 @@ class Project:
         if (path := self._settings_file("eval", endpoint)) is not None:
             return read_settings(path, Evaluation)
         unused = self.settings_files("eval")
-        for name in self.endpoints() if unused else ():
-            unused.pop(name, None)
+        if unused:
+            for name in self.endpoints():
+                unused.pop(name, None)
         others = [name for name in unused if re.sub(r"\d", "", name) != re.sub(r"\d", "", endpoint)]  # not of a series
         for name in difflib.get_close_matches(endpoint, others, n=1, cutoff=0.85):
             raise ProjectError(

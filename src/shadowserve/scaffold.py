@@ -44,5 +44,5 @@ def make_project(root: Path, with_example: bool) -> Project:
     for name, line in ((".gitignore", ".shadowserve/"), (".gitattributes", "models/** -text")):
         text = (root / name).read_bytes() if (root / name).exists() else b""
         if line.encode() not in text.splitlines():
-            (root / name).write_bytes(text + b"\n" * (text[-1:] not in (b"", b"\n")) + line.encode() + b"\n")
+            (root / name).write_bytes(text + (b"\n" if text[-1:] not in (b"", b"\n") else b"") + line.encode() + b"\n")
     return Project(root)

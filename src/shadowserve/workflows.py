@@ -149,7 +149,8 @@ def evaluate_endpoint(
     cluster: Cluster | None = None,
 ) -> Evaluated:
     project.service(endpoint)
-    settings, store = settings or project.evaluation(endpoint), catch_up(project, endpoint, score=wait)
+    settings = settings or project.evaluation(endpoint)
+    store = catch_up(project, endpoint, score=wait)
     options = log_options(project, endpoint, settings, since)
     with log_rows(store, options, settings.all_segments(by), cluster=cluster) as rows:
         evaluated = evaluate_rows(_guarded(project, store, options, settings, rows), settings, sweep, with_exhibits)
@@ -190,7 +191,8 @@ def promote(
 
     if model in project.service(endpoint).remotes():
         raise ProjectError(f"{model} is served elsewhere, so it cannot answer here. Pack its file to promote it.")
-    loaded, champion = fit.load_bundle(project, model), project.service(endpoint).champion
+    loaded = fit.load_bundle(project, model)
+    champion = project.service(endpoint).champion
     settings = Evaluation() if force else project.evaluation(endpoint)
     options = log_options(project, endpoint, settings, None)
     fit.class_order(loaded, options.endpoint)
@@ -208,10 +210,8 @@ def promote(
             report = evaluation.evaluate(rows, settings.gate)
         if warning := decisions.volume_warning(next(one for one in rows.models if one.name == model)):
             raise ProjectError(f"{warning} Choose one with --threshold.")
-        threshold, comparison = (
-            report.overall.models[model].threshold if takes_threshold else None,
-            report.overall.comparisons[model],
-        )
+        threshold = report.overall.models[model].threshold if takes_threshold else None
+        comparison = report.overall.comparisons[model]
         if comparison.verdict == "reject" and not force:
             failures = "; ".join(check.text for check in comparison.checks if check.outcome == "fails")
             raise ProjectError(f"The gate rejects {model}: {failures}. To promote it all the same, add --force.")

@@ -106,3 +106,35 @@ def test_spaces_around_a_text_and_decomposed_accents_in_a_class_are_no_errors(tm
         (tmp_path / f"{name}.csv").write_text(f"image,class,confidence,x1,y1,x2,y2\na,{kind},1,0,0,9,9\n", "utf-8")
     boxes = shadowserve.evaluate(tmp_path / "truth.csv", task="detection", scores=[found := f"{tmp_path}/found.csv"])
     assert boxes["models"][found]["metrics"]["recall"]["value"] == 1
+
+
+@pytest.mark.parametrize("options", [{"task": "regression"}, {"task": "ranking", "group": "query"}])
+@pytest.mark.parametrize("ending", ["csv", "xlsx"])
+def test_a_line_of_totals_does_not_pass_for_a_row(tmp_path, options, ending):
+    table = pd.DataFrame({"query": ["sum", "b", "b", "Total:"], "label": [1, 0, 1, 2], "score": [0.5, 0.2, 0.3, 1.0]})
+    write = pd.DataFrame.to_csv if ending == "csv" else pd.DataFrame.to_excel
+    write(table, path := tmp_path / f"scores.{ending}", index=False)
+    with pytest.raises(shadowserve.DataError, match="a total is not a row"):
+        shadowserve.evaluate(path, scores=["score"], **options)
+    write(table[:-1], path, index=False)
+    assert shadowserve.evaluate(path, scores=["score"], **options)["rows"]["evaluated"] == 3 - ("group" in options)
+
+
+def test_none_is_not_taken_for_a_missing_label_where_it_may_be_the_other_class(tmp_path):
+    (path := tmp_path / "scores.csv").write_text("label,score\nfraud,0.9\nnone,0.8\n")
+    with pytest.raises(shadowserve.DataError, match="could be a class or a missing label"):
+        shadowserve.evaluate(path, scores=["score"], positive="fraud")
+    path.write_text("label,score\nfraud,0.9\nNone,0.8\nhonest,0.1\n")
+    assert shadowserve.evaluate(path, scores=["score"], positive="fraud")["rows"]["unlabelled"] == 1
+
+
+def test_a_class_is_the_same_however_its_accent_is_encoded(tmp_path):
+    (path := tmp_path / "scores.csv").write_text("label,guess\ncaf\u00e9,cafe\u0301\ntea,tea\n")
+    assert len(shadowserve.evaluate(path, scores=["guess"], task="multiclass")["classes"]) == 2
+
+
+def test_a_weighted_matrix_of_classes_says_that_it_counts_rows(tmp_path):
+    (tmp_path / "scores.csv").write_text("label,guess,weight\na,a,5\nb,a,1\nc,c,1\n")
+    options = ["--task=multiclass", "--score=guess", "--weight=weight", "--html=page.html"]
+    assert "The matrix counts them" in run("evaluate", "scores.csv", *options, cwd=tmp_path).stdout
+    assert "The matrix counts them" in (tmp_path / "page.html").read_text()

@@ -242,3 +242,12 @@ def test_bertscore_agrees_with_its_library(tmp_path):
     path = table(tmp_path, {"a": [*first, "x"], "b": [*second, None], "old": [*outputs, ""]})
     found = shadowserve.evaluate(path, task="text", label=["a", "b"], scores=["old"], bertscore=f"{model}@5")
     assert values(found)["bertscore"] == pytest.approx(expected.sum() / 21, abs=1e-6)
+
+
+def test_boxes_find_their_image_by_its_file_name_though_other_images_have_none(tmp_path):
+    images = [{"id": 1}, {"id": 2}, {"id": 3, "file_name": "c.png"}]
+    truth = {"images": images, "annotations": [{"image_id": 3, "category_id": 1, "bbox": [0, 0, 9, 9]}]}
+    (tmp_path / "truth.json").write_text(json.dumps(truth))
+    (tmp_path / "found.csv").write_text("image,class,x,y,width,height,confidence\nc.png,1,0,0,9,9,0.9\n")
+    report = run_json("evaluate", "truth.json", "--task=detection", "--score=found.csv", cwd=tmp_path)
+    assert values(report, "found.csv")["recall"] == 1

@@ -61,6 +61,8 @@ def test_sampled_labels_are_weighted_unasked_through_more_sheets_and_later_outco
     label(project, truth, second["key"][:600])
     assert (both := gain(project))["low"] < difference.mean() < both["high"]
     assert both["standard_error"] < 0.8 * first["standard_error"]
+    training = pd.DataFrame(exported(project, "loans", "--training"))
+    assert np.average(difference[training["id"]], weights=training["weight"]) == pytest.approx(both["value"])
 
     label(project, truth, truth.index)
     assert gain(project)["value"] == pytest.approx(difference.mean())

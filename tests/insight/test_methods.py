@@ -64,4 +64,4 @@ def test_avoidable_bias_and_variance(tmp_path, humans, training, live, expected)
     options = [*(f"--human={one}" for one in humans), f"--training={training}", f"--live={live}"]
     found = run_json("advise", *options, cwd=tmp_path)
     assert (found["avoidable_bias"], found["variance"], found["larger"]) == expected
-    assert "like 0.08 or 8%" in run("advise", *options, "--human=low", cwd=tmp_path, status=2).stderr
+    assert "like 0.9 or 90%" in run("advise", *options, "--human=low", cwd=tmp_path, status=2).stderr

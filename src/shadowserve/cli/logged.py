@@ -112,9 +112,11 @@ def export(
     with common.progress("Exporting") as advance:
         store = catch_up(opened, endpoint, score=not no_wait and not training)
         if training:
-            rows, pending = export_training_set(opened, store, endpoint, file, start, advance), {}
+            rows = export_training_set(opened, store, endpoint, file, start, advance)
+            pending = {}
         else:
-            rows, pending = write(store, record, file, start, advance), mirror.pending(store, endpoint)
+            rows = write(store, record, file, start, advance)
+            pending = mirror.pending(store, endpoint)
     fleet = [one.document() for one in replicas(store.bucket)]
     if as_json:
         common.print_json(
@@ -145,7 +147,8 @@ def backfill(
     """Score logged rows with a model that has not scored them."""
     from shadowserve.api import backfill as run
 
-    folder, spark = common.project_folder(project), common.spark(engine, master)
+    folder = common.project_folder(project)
+    spark = common.spark(engine, master)
     with common.progress("Backfilling") as advance:
         done = run(endpoint, model, project=folder, since=since, spark=spark, advance=advance)
     if as_json:

@@ -157,8 +157,10 @@ def advise(
         from shadowserve.workflows import evaluate_endpoint
 
         opened = common.open_project(project)
-        model, known = model or opened.service(endpoint).champion.model, opened.evaluation(endpoint).errors
-        people, trained = people or list(known.human), known.training.get(model) if trained is None else trained
+        model = model or opened.service(endpoint).champion.model
+        known = opened.evaluation(endpoint).errors
+        people = people or list(known.human)
+        trained = known.training.get(model) if trained is None else trained
         report = evaluate_endpoint(opened, endpoint, parse_since(since)).report
         if model not in report.overall.models:
             raise DataError(f'{model} has scored no row of "{endpoint}".')

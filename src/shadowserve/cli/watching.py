@@ -29,7 +29,8 @@ def monitor(
     from shadowserve.monitoring.passes import run_pass
     from shadowserve.report.alerts import show_pass
 
-    opened, period = open_project(project), None if every is None else parse_age(every)
+    opened = open_project(project)
+    period = None if every is None else parse_age(every)
     if every is not None and not period:
         raise DataError(f'--every takes a length of time, such as 30s or 5m, not "{every}".')
     if not opened.endpoints():

@@ -67,11 +67,13 @@ def _first_flagged(target: float) -> int:
 def certified_precision(tally: ScoreTally, target: float) -> float | None:
     """Learn, then test: walk from strict to lenient, over stops fixed without labels, until one is in doubt."""
     hits, flagged = tally.true_positives[::-1], (tally.true_positives + tally.false_positives)[::-1]
-    best, wanted = None, float(min(_first_flagged(target), sum(tally.totals)))
+    best = None
+    wanted = float(min(_first_flagged(target), sum(tally.totals)))
     while (at := int(np.searchsorted(flagged, wanted))) < len(flagged):
         if intervals.binomial_cdf(flagged[at] - hits[at], flagged[at], 1 - target) > LEVEL:
             break
-        best, wanted = (float(tally.scores[::-1][at]), max(min(flagged[at] * _GROWTH, flagged[-1]), flagged[at] + 1))
+        best = float(tally.scores[::-1][at])
+        wanted = max(min(flagged[at] * _GROWTH, flagged[-1]), flagged[at] + 1)
     return best
 
 

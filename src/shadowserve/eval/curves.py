@@ -15,12 +15,12 @@ _CANDIDATES = 50_000
 def binning_bounds(tally: ScoreTally) -> dict[str, float]:
     """The most by which rounding the scores can have moved each figure, whatever their order within each stop."""
     (positive, negative), hits, misses = tally.totals, tally.true_positives, tally.false_positives
-    own, others, bounds = -np.diff(hits, append=0), -np.diff(misses, append=0), (0.0, 0.0, 0.0)
+    own = -np.diff(hits, append=0)
+    others = -np.diff(misses, append=0)
+    bounds = (0.0, 0.0, 0.0)
     if positive and negative:
-        best, worst = (
-            hits / np.maximum(hits + misses - others, 1e-300),
-            (hits - own) / np.maximum(hits - own + misses, 1e-300),
-        )
+        best = hits / np.maximum(hits + misses - others, 1e-300)
+        worst = (hits - own) / np.maximum(hits - own + misses, 1e-300)
         widest = float(np.minimum(own / positive, others / negative).max())
         bounds = dot(own, others) / (2 * positive * negative), dot(own, best - worst) / positive, widest
     return {
@@ -34,7 +34,8 @@ def sweep(tally: ScoreTally, sign: float, stops: Numbers) -> dict[str, Numbers]:
     ROC is recall against fpr; KS is their gap; gain is recall against rate, and lift their ratio.
     """
     positive, negative = tally.totals
-    hits, misses = tally.positive.at_or_above(stops)[::-1], tally.negative.at_or_above(stops)[::-1]
+    hits = tally.positive.at_or_above(stops)[::-1]
+    misses = tally.negative.at_or_above(stops)[::-1]
     columns = {
         "threshold": sign * stops[::-1],
         "tp": hits,

@@ -131,10 +131,8 @@ class Coverage:
 def coverage(rows: Rows) -> Coverage:
     def measure(batch: Batch) -> Numbers:
         batch = mature(batch)
-        answers, weights = (
-            _answered(batch, rows.models[0]),
-            np.where(present(batch["label"]), batch.get("weight", 1.0), 0.0),
-        )
+        answers = _answered(batch, rows.models[0])
+        weights = np.where(present(batch["label"]), batch.get("weight", 1.0), 0.0)
         return np.array([(len(own), own.sum(), own @ own) for own in (weights[answers == side] for side in (0, 1))]).T
 
     batches = rows.batches if rows.task == "binary" and rows.counts.unlabelled else ()
@@ -151,13 +149,15 @@ def coverage(rows: Rows) -> Coverage:
 
 def accuracy_bounds(rows: Rows, model: Judged, covered: Coverage) -> Bounds | None:
     """Where the models agree, the outcome does not matter. Where they differ and it is unknown, it may be either."""
-    champion, seen = rows.models[0], int(covered.shares[1] > covered.shares[0])
+    champion = rows.models[0]
+    seen = int(covered.shares[1] > covered.shares[0])
 
     def measure(batch: Batch) -> tuple[Any, ...]:
         batch = _both(mature(batch), champion, model)
         old, new, labels = (batch[champion.column] >= champion.cut, batch[model.column] >= model.cut, batch["label"])
         mirrored = batch.get(f"weight:{model.name}", np.ones(len(labels)))
-        is_seen, weights = _answered(batch, champion) == seen, weights_of(batch, [model.name])
+        is_seen = _answered(batch, champion) == seen
+        weights = weights_of(batch, [model.name])
         effects = (
             ((new == labels) * 1.0 - (old == labels))
             * is_seen
@@ -173,7 +173,9 @@ def accuracy_bounds(rows: Rows, model: Judged, covered: Coverage) -> Bounds | No
     total, gain, squares, unknown = summed(rows.batches, measure, (0.0, 0.0, 0.0, np.zeros(2)))
     if not total:
         return None
-    known, share, lean = (float(gain / total), float(unknown.sum() / total), float((unknown[1] - unknown[0]) / total))
+    known = float(gain / total)
+    share = float(unknown.sum() / total)
+    lean = float((unknown[1] - unknown[0]) / total)
     # If a share p of the unknown rows is positive, they add lean * (2p - 1).
     level = (1 - known / lean) / 2 if lean else math.nan
     return Bounds(

@@ -65,7 +65,8 @@ class _View:
     def merge(self, other: "_View") -> None:
         for model, tally in self.tallies.items():
             tally.merge(other.tallies[model])
-        self.rows, self.is_plain = self.rows + other.rows, self.is_plain and other.is_plain
+        self.rows = self.rows + other.rows
+        self.is_plain = self.is_plain and other.is_plain
         self.class_counts += other.class_counts
         self.only_right += other.only_right
 
@@ -97,7 +98,8 @@ class Engine:
 
         # The gaps are the models that have their own rows or weights.
         rows, with_entities, self._gaps = summed(batches, survey, (0, 0, set[str]()))
-        self._is_exact, self._has_entities = rows * len(models) <= exact, bool(with_entities)
+        self._is_exact = rows * len(models) <= exact
+        self._has_entities = bool(with_entities)
 
     def _required(self, *models: Judged) -> frozenset[str]:
         return frozenset(self._gaps.intersection(model.name for model in models))
@@ -115,7 +117,8 @@ class Engine:
                 yield from ((0, piece) for piece in _pieces(select(wanted, is_labelled)))
                 continue
             codes = np.where(is_labelled, batch[grouping.column], len(grouping.values)).astype(np.uint16)
-            ordered, ends = (select(wanted, np.argsort(codes, kind="stable")), np.cumsum(np.bincount(codes)).tolist())
+            ordered = select(wanted, np.argsort(codes, kind="stable"))
+            ends = np.cumsum(np.bincount(codes)).tolist()
             for code, (start, end) in enumerate(zip([0, *ends], ends[: len(grouping.values)], strict=False)):
                 yield from ((code, piece) for piece in _pieces(select(ordered, slice(start, end))))
 
@@ -162,7 +165,8 @@ class Engine:
 
     def _first_pass(self, batches: Iterable[Batch], grouping: Grouping | None) -> tuple[_Groups, Counter[int]]:
         count = 1 if grouping is None else len(grouping.values)
-        groups, sizes = {0: self._views(1)} if grouping is None else {}, Counter[int]()
+        groups = {0: self._views(1)} if grouping is None else {}
+        sizes = Counter[int]()
         for code, batch in self._parts(batches, grouping):
             sizes[code] += len(batch["label"])
             groups[code] = groups.get(code) or self._views(count)
@@ -179,7 +183,9 @@ class Engine:
         return sums
 
     def _tally(self, view: _View, batch: Batch) -> None:
-        labels, weights, champion = batch["label"], weights_of(batch, view.required), self._models[0]
+        labels = batch["label"]
+        weights = weights_of(batch, view.required)
+        champion = self._models[0]
         if not len(labels):
             return
         view.rows += len(labels)
@@ -192,9 +198,10 @@ class Engine:
         if is_right:
             counts = np.bincount(labels.astype(np.intp))
             view.class_counts.update({int(index): int(counts[index]) for index in np.flatnonzero(counts)})
-        for model, right in is_right.items() if champion in is_right else ():
-            view.only_right[model.name, True] += int(np.count_nonzero(right > is_right[champion]))
-            view.only_right[model.name, False] += int(np.count_nonzero(right < is_right[champion]))
+        if champion in is_right:
+            for model, right in is_right.items():
+                view.only_right[model.name, True] += int(np.count_nonzero(right > is_right[champion]))
+                view.only_right[model.name, False] += int(np.count_nonzero(right < is_right[champion]))
 
     def _sum_influences(self, view: _View, batch: Batch, squares: _Squares) -> int:
         """Returns the number of entities."""
@@ -223,7 +230,8 @@ class Engine:
     def _model_result(self, view: _View, model: Judged, curves: bool) -> ModelResult:
         summary, figures = view.summaries[model], {}
         for name, metric in self._task.metrics.items():
-            value, error = (summary.values.get(name, "there are no rows"), view.standard_error(model, name))
+            value = summary.values.get(name, "there are no rows")
+            error = view.standard_error(model, name)
             if isinstance(value, str):
                 figures[name] = undefined(value)
             elif name in summary.trials:
@@ -242,7 +250,8 @@ class Engine:
         ours, theirs, figures = view.summaries[model].values, view.summaries[self._models[0]].values, {}
         gains, losses = view.only_right[model.name, True], view.only_right[model.name, False]
         for name in self._task.metrics:
-            new, old = ours.get(name, "there are no rows"), theirs.get(name, "there are no rows")
+            new = ours.get(name, "there are no rows")
+            old = theirs.get(name, "there are no rows")
             error = view.standard_error(model, name, self._models[0])
             if isinstance(new, str) or isinstance(old, str):
                 figures[name] = undefined(new if isinstance(new, str) else str(old), is_difference=True)

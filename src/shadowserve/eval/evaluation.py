@@ -127,7 +127,8 @@ def _warnings(rows: Rows, overall: Findings, covered: decisions.Coverage) -> Ite
 
 def evaluate(rows: Rows, gate: Gate) -> Report:
     rows, task = with_thresholds(rows), task_of(rows)
-    metric, covered = gate_metric(rows, task, gate), decisions.coverage(rows)
+    metric = gate_metric(rows, task, gate)
+    covered = decisions.coverage(rows)
     overall, segments = _measure(rows, task)
     if covered.kind == "one-sided":
         for findings in (overall, *segments):
@@ -142,11 +143,9 @@ def evaluate(rows: Rows, gate: Gate) -> Report:
             comparison.bounds = decisions.accuracy_bounds(later, model, covered)
         evidence: tuple[Findings, Sequence[Findings]] = (overall, segments) if later is rows else _measure(later, task)
         judgement = judge.judge(Evidence(model, *evidence, covered, comparison.bounds))
-        comparison.verdict, comparison.checks, comparison.labels_needed = (
-            judgement.verdict,
-            judgement.checks,
-            judgement.labels_needed,
-        )
+        comparison.verdict = judgement.verdict
+        comparison.checks = judgement.checks
+        comparison.labels_needed = judgement.labels_needed
         comparison.reasons = [check.text for check in judgement.checks]
         if comparison.rows_before_training:
             comparison.reasons.append(

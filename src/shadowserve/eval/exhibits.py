@@ -121,7 +121,8 @@ def _slider(rows: Rows, model: Judged, sample: Numbers, sweep: Any, settings: Re
     # Counting the rows again keeps every stop exact, even where the report's tally was rounded.
     def count(batch: Batch) -> tuple[int, Numbers, Numbers]:
         labelled = select(batch, present(batch["label"]))
-        plain, weights = _counts_at(labelled, model, stops, None), weights_of(labelled, [model.name])
+        plain = _counts_at(labelled, model, stops, None)
+        weights = weights_of(labelled, [model.name])
         both = np.array([plain, plain if weights is None else _counts_at(labelled, model, stops, weights)])
         return len(batch["label"]), Pile(np.sort(batch[model.column])).at_or_above(stops), both
 
@@ -212,11 +213,12 @@ def _timeline(rows: Rows, has_metrics: bool) -> Timeline | None:
 def exhibits(rows: Rows, report: Report, settings: ReportSettings) -> Exhibits:
     """`rows` have the thresholds that the report was made with."""
     sliders, histograms = {}, {}
-    for model in rows.models if rows.units is None else ():
-        if len(sample := _sample(rows, model)) and not (rows.task == "binary" and model.kind == "none"):
-            histograms[model.name] = _histogram(rows, model, sample)
-            if rows.task == "binary":
-                sweep = report.overall.models[model.name].details.get("sweep")
-                sliders[model.name] = _slider(rows, model, sample, sweep, settings)
+    if rows.units is None:
+        for model in rows.models:
+            if len(sample := _sample(rows, model)) and not (rows.task == "binary" and model.kind == "none"):
+                histograms[model.name] = _histogram(rows, model, sample)
+                if rows.task == "binary":
+                    sweep = report.overall.models[model.name].details.get("sweep")
+                    sliders[model.name] = _slider(rows, model, sample, sweep, settings)
     has_metrics = any(one.metrics[report.metric].value is not None for one in report.overall.models.values())
     return Exhibits(sliders, histograms, _timeline(rows, has_metrics), settings)

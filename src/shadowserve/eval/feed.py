@@ -61,7 +61,8 @@ def merged(parts: Sequence[Filled]) -> tuple[Filled, list[dict[str, NDArray[np.u
 
 def _find_repeats(connection: duckdb.DuckDBPyConnection, view: str) -> bool:
     """Few ids repeat, so they are first found by sorting their hashes, which is much quicker than grouping text."""
-    rounds, suspects = 1 + connection.execute(f"SELECT count(*) FROM {view}").fetchall()[0][0] // _SORTED_HASHES, []
+    rounds = 1 + connection.execute(f"SELECT count(*) FROM {view}").fetchall()[0][0] // _SORTED_HASHES
+    suspects = []
     for turn in range(rounds):
         share = "" if rounds == 1 else f"AND hash(id) % {rounds} = {turn}"
         parts = connection.sql(f"SELECT hash(id) FROM {view} WHERE id IS NOT NULL {share}").to_arrow_reader(_BATCH_ROWS)

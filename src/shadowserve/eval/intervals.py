@@ -50,10 +50,13 @@ class McNemar:
 
 
 def mcnemar(first_only: int, second_only: int) -> McNemar:
-    total, fewer, gap = first_only + second_only, min(first_only, second_only), abs(first_only - second_only)
+    total = first_only + second_only
+    fewer = min(first_only, second_only)
+    gap = abs(first_only - second_only)
     if not total:
         return McNemar(0.0, 1.0, 1.0, 1.0, 1.0)
-    at_most, below = binomial_cdf(fewer, total, 0.5), binomial_cdf(fewer - 1, total, 0.5)
+    at_most = binomial_cdf(fewer, total, 0.5)
+    below = binomial_cdf(fewer - 1, total, 0.5)
     uncorrected, corrected = (2 * normal_tail(max(gap - step, 0) / math.sqrt(total)) for step in (0, 1))
     return McNemar(gap * gap / total, uncorrected, corrected, min(2 * at_most, 1.0), min(at_most + below, 1.0))
 

@@ -51,7 +51,9 @@ def open_views(shards: Shards, options: LogOptions, for_training: bool = False) 
         "sequence AS position FROM predictions"
     )
     drawn = design(shards)
-    label, weight, is_kept = class_position("label", endpoint), drawn.weight, drawn.counts
+    label = class_position("label", endpoint)
+    weight = drawn.weight
+    is_kept = drawn.counts
     if for_training:
         label, weight, is_kept = "label", f"CASE WHEN {is_kept} THEN {weight} ELSE 1 END", "true"
     shards.define(

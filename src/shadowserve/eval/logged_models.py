@@ -39,7 +39,8 @@ def judged_models(shards: Shards, store: Store, options: LogOptions, only: Seque
             )
     pending, models = mirror.pending(store, options.endpoint.name), []
     for name in dict.fromkeys([champion, *(others if only is None else only)]):
-        record, threshold = store.catalog.model(name), options.thresholds.get(name)
+        record = store.catalog.model(name)
+        threshold = options.thresholds.get(name)
         model = Judged(name, threshold=threshold, threshold_source=None if threshold is None else "the endpoint's file")
         if record is not None:
             model = replace(model, kind=record.score, trained_until=record.trained_until, hash=record.hash)
@@ -69,7 +70,8 @@ def add_model(
     with_confidence: bool,
 ) -> None:
     is_label = endpoint.task == "multiclass" or (endpoint.task == "binary" and model.kind == "none")
-    results, is_shadow = Results(model.name, f"shadow{len(query.columns)}"), bool(shares)
+    results = Results(model.name, f"shadow{len(query.columns)}")
+    is_shadow = bool(shares)
     value = results.column("prediction" if is_label else "score", is_shadow)
     if is_shadow:
         query.joins += results.join

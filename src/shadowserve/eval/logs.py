@@ -79,11 +79,10 @@ def log_rows(
     with_features = not all(has_column(releases, *part) for part in wanted)
     with closing(Spool(store.data)) as spool:
         with log_shards(store, endpoint.name, cluster, with_features, views) as shards:
-            query, models = open_views(shards, options), judged_models(shards, store, options, only)
-            fields, shares = (
-                LoggedFields(shards, releases),
-                set(shards.gather("SELECT DISTINCT model, probability FROM scores")),
-            )
+            query = open_views(shards, options)
+            models = judged_models(shards, store, options, only)
+            fields = LoggedFields(shards, releases)
+            shares = set(shards.gather("SELECT DISTINCT model, probability FROM scores"))
             query.columns |= extra or {}
             for model in models:
                 own = [share for name, share in shares if name == model.name]
@@ -97,7 +96,8 @@ def log_rows(
                 name: segments.segment_sql(shards, segments.parts_of(name, fields.is_name), fields) for name in by
             }
             batches, filled = shards.fill(replace(query, count_repeats=_differing), spool)
-            filled.counts.pending, differing = max(model.pending for model in models), filled.odd_repeats
+            filled.counts.pending = max(model.pending for model in models)
+            differing = filled.odd_repeats
             filled.counts.picked = query.picked
             sources = {} if views else _label_sources(shards, query, filled.counts.labelled)
         if differing and cluster is not None and not with_features:

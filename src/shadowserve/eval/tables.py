@@ -82,7 +82,9 @@ def _named(reader: TableReader, table: str, part: Part | None, start: int) -> It
 def _spread(reader: TableReader, cluster: Cluster) -> Shards:
     """The executors read the files twice: first to learn the classes, the segments and where each part begins."""
     parts = [(table, part) for table, (file, _) in reader.tables.items() for part in file.parts(_PIECE_ROWS)]
-    pieces, schemas, sizes = list[Piece](), {}, dict.fromkeys(reader.tables, 0)
+    pieces = list[Piece]()
+    schemas = {}
+    sizes = dict.fromkeys(reader.tables, 0)
     for (table, part), (seen, rows, schema) in zip(parts, cluster.map(partial(_survey, reader), parts), strict=True):
         reader.learn(seen)
         if rows:
@@ -134,10 +136,8 @@ def file_rows(
                     "CREATE TEMP VIEW outcomes AS SELECT id, label, 1 AS weight, "
                     "0 AS rank FROM given WHERE label IS NOT NULL AND NOT isnan(label)"
                 )
-            label, where = (
-                "outcome.label" if has_outcomes else "label",
-                f'column "{options.label_column}" of {home.name}',
-            )
+            label = "outcome.label" if has_outcomes else "label"
+            where = f'column "{options.label_column}" of {home.name}'
             classes, columns = _columns(shards, reader, label, where, len(amounts))
             cuts = {name: reader.segment_sql(shards, name) for name in by}
             query = feed.Query(columns, cuts, "id" in reader.plan, has_outcomes, "entity" if options.entity else None)

@@ -100,16 +100,20 @@ def _guarantee(
     rows: Rows, model: Judged, objective: Objective, result: ThresholdResult, basis: Basis
 ) -> tuple[float | None, float | None]:
     kind, target, needs_label = objective.kind, objective.target, basis.needs_label
-    whole, fair, size = basis.whole, basis.fair, sum(basis.fair.totals)
+    whole = basis.whole
+    fair = basis.fair
+    size = sum(basis.fair.totals)
     result.rows, result.rows_before_training = basis.sizes[0], basis.sizes[0] - basis.sizes[1]
 
     if kind == "precision":
-        naive, certified = (certificates.naive_precision(whole, target), certificates.certified_precision(fair, target))
+        naive = certificates.naive_precision(whole, target)
+        certified = certificates.certified_precision(fair, target)
         growth = certificates.growth_for_precision(fair, target)
         if certified is not None and not basis.bias:
             result.notes.append("The guarantee holds while the share of positive rows stays as it is.")
     elif kind == "recall":
-        naive, certified = (certificates.naive_recall(whole, target), certificates.certified_recall(fair, target))
+        naive = certificates.naive_recall(whole, target)
+        certified = certificates.certified_recall(fair, target)
         growth = certificates.fewest_rows(1 - target) / fair.totals[0] if fair.totals[0] else None
     else:
         naive = certificates.naive_ceiling(whole, _flagged(whole, kind), target)
@@ -153,10 +157,12 @@ def _losses(batches: Iterable[Batch], rows: Rows, model: Judged, objective: Obje
         )
 
     def costs(batch: Batch) -> tuple[Numbers, Numbers, Numbers]:
-        weights, is_positive = weights_of(batch, [model.name]), batch["label"] == 1
+        weights = weights_of(batch, [model.name])
+        is_positive = batch["label"] == 1
         weights = np.ones(len(is_positive)) if weights is None else weights
         tp, fp, fn, tn = (_cost(batch, objective, cell) for cell in CELLS)
-        if_flagged, if_not = np.where(is_positive, tp, fp) * weights, np.where(is_positive, fn, tn) * weights
+        if_flagged = np.where(is_positive, tp, fp) * weights
+        if_not = np.where(is_positive, fn, tn) * weights
         if not np.isfinite(if_flagged + if_not).all():
             raise DataError(
                 f"Some labelled rows have no number in {' or '.join(objective.amounts)}, so their cost is unknown."

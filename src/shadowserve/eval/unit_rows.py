@@ -19,7 +19,8 @@ from shadowserve.files.table import TableFile
 @contextmanager
 def unit_rows(path: Path, options: TableOptions, by: Sequence[str]) -> Iterator[Rows]:
     units: Units = importlib.import_module(UNIT_TASKS[options.task]).read(path, options)
-    table, positions = units.fields, np.arange(len(units.fields), dtype=np.float64)
+    table = units.fields
+    positions = np.arange(len(units.fields), dtype=np.float64)
     names = {name: f"\0{index}" for index, name in enumerate(units.is_scored)}  # no file has a column of such a name
     table = table.append_column("\0label", [np.where(units.is_labelled, 0, np.nan)])
     for name, is_scored in units.is_scored.items():

@@ -96,12 +96,12 @@ class Judge:
 
     def _gain(self, evidence: Evidence) -> Check:
         name, margin, comparison = (self._metric, self._gate.margin, evidence.overall.comparisons[evidence.model.name])
-        figure, bounds, multiplier = (comparison.metrics[name], evidence.bounds, self._multiplier(comparison.rows))
+        figure = comparison.metrics[name]
+        bounds = evidence.bounds
+        multiplier = self._multiplier(comparison.rows)
         if bounds is not None and name == "accuracy":
-            low, high = (
-                bounds.low - multiplier * bounds.standard_error,
-                bounds.high + multiplier * bounds.standard_error,
-            )
+            low = bounds.low - multiplier * bounds.standard_error
+            high = bounds.high + multiplier * bounds.standard_error
         elif evidence.coverage.kind != "even":
             advice = "; a gate on accuracy can use bounds" if evidence.coverage.kind == "one-sided" else ""
             return Check(
@@ -138,7 +138,9 @@ class Judge:
 
     def _limit(self, rail: Guardrail, name: str, findings: Findings, model: str, tests: int) -> Check:
         figure: Figure = findings.models[model].metrics[name]
-        title, sign, limit = (name, -1 if rail.min is not None else 1, rail.min if rail.min is not None else rail.max)
+        title = name
+        sign = -1 if rail.min is not None else 1
+        limit = rail.min if rail.min is not None else rail.max
         value = figure.value
         if rail.max_loss is not None:
             figure, title, limit = findings.comparisons[model].metrics[name], f"loss in {name}", rail.max_loss
@@ -191,10 +193,8 @@ class Judge:
         if self._rows.task == "binary" and count:
             needed = max(needed, count * gate.min_per_class / max(comparison.rarer_class_rows, 0.5))
         if figure.value is not None and figure.standard_error is not None and count >= _FEWEST_IN_SEGMENT:
-            distance, spread = (
-                abs(figure.value * self._task.metrics[self._metric].better - gate.margin),
-                figure.standard_error * math.sqrt(count),
-            )
+            distance = abs(figure.value * self._task.metrics[self._metric].better - gate.margin)
+            spread = figure.standard_error * math.sqrt(count)
             enough = _first(lambda size: self._multiplier(size) * spread / math.sqrt(size) < distance, count)
             if enough is None:
                 return None

@@ -57,10 +57,8 @@ def _from_coco(path: Path) -> Boxes:
     except msgspec.DecodeError as error:
         raise DataError(f"{path.name} is neither COCO's annotations nor its results: {error}.") from None
     coco = document if isinstance(document, _Coco) else _Coco(document)
-    boxes, images = (
-        coco.annotations,
-        coco.images or [{"id": one} for one in dict.fromkeys(box.image_id for box in coco.annotations)],
-    )
+    boxes = coco.annotations
+    images = coco.images or [{"id": one} for one in dict.fromkeys(box.image_id for box in coco.annotations)]
     names = dict.fromkeys(["id", *(name for image in images for name in image)])
     texts = {name: [None if image.get(name) is None else as_text(image[name]) for image in images] for name in names}
     return Boxes(
@@ -83,17 +81,14 @@ def _from_table(path: Path) -> Boxes:
         for names in (_CORNERS if has_corners else _SIZES)
     ]
     image = file.find("image_id", "filename", "file_name") or file.require("image")
-    kind, confidence = (
-        file.find("category", "category_id", "label") or file.require("class"),
-        file.find("confidence", "score"),
-    )
+    kind = file.find("category", "category_id", "label") or file.require("class")
+    confidence = file.find("confidence", "score")
     table = file.read([*sides, *filter(None, [confidence])])
-    boxes, images = (
-        np.column_stack([floats(table[side]) for side in sides]),
-        read_ids(table[image], file.name).to_pylist(),
-    )
+    boxes = np.column_stack([floats(table[side]) for side in sides])
+    images = read_ids(table[image], file.name).to_pylist()
     boxes[:, 2:] -= boxes[:, :2] * has_corners
-    kept, classes = np.flatnonzero(~np.isnan(boxes).all(axis=1)), table[kind].to_pylist()
+    kept = np.flatnonzero(~np.isnan(boxes).all(axis=1))
+    classes = table[kind].to_pylist()
     if None in images or any(classes[at] is None for at in kept):
         raise DataError(f"Every line of {file.name} needs an image, and every box a class.")
     images = [name.strip() for name in images]

@@ -90,7 +90,8 @@ def _read(
     ids = file.require(id_name, "Name the column of ids with --id.")
     labels = file.require(label_name, "Name the column of labels with --label.")
     voter = file.find(*_VOTERS) if voter is None else file.require(voter)
-    time, probability = file.find("time"), file.find("selection_probability")
+    time = file.find("time")
+    probability = file.find("selection_probability")
     table = file.read([name for name in (labels if numeric else None, probability) if name is not None])
     shares = pa.nulls(len(table), pa.float64()) if probability is None else table[probability]
     if not pc.all(pc.and_(pc.greater(shares, 0), pc.less_equal(shares, 1)), min_count=0).as_py():

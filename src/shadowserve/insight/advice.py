@@ -21,7 +21,8 @@ class Advice(msgspec.Struct, frozen=True):
 def advise(human: Sequence[float], training: float, live: Figure, model: str | None = None) -> Advice:
     """It is unclear if the live error's interval allows either to be the larger."""
     assert live.value is not None
-    bias, variance = round(training - min(human), 12), round(live.value - training, 12)
+    bias = round(training - min(human), 12)
+    variance = round(live.value - training, 12)
     larger: Literal["avoidable bias", "variance", "neither", "unclear"] = (
         "avoidable bias" if bias > variance else "variance"
     )

@@ -28,7 +28,8 @@ def _root(matrix: Numbers) -> Numbers:
 def squared_frechet(first: NDArray[np.floating], second: NDArray[np.floating]) -> float:
     """|Δmean|² + tr(A + B - 2 (A^½ B A^½)^½) for two sets of points with the covariances A and B, by matrix roots."""
     ours, theirs = (np.atleast_2d(np.cov(points, rowvar=False)) for points in (first, second))
-    gap, root = first.mean(axis=0, dtype=np.float64) - second.mean(axis=0, dtype=np.float64), _root(ours)
+    gap = first.mean(axis=0, dtype=np.float64) - second.mean(axis=0, dtype=np.float64)
+    root = _root(ours)
     return max(float(gap @ gap + np.trace(ours + theirs - 2 * _root(root @ theirs @ root))), 0.0)
 
 
@@ -51,7 +52,8 @@ def auto_eval(scoring: Scoring, labelled: Cases, others: Cases) -> Guess | None:
         """Like the traffic, even if the labels were sampled unevenly."""
         return random.choice(pool, size, replace=bool(np.ptp(weights)), p=weights[pool] / weights[pool].sum())
 
-    sets, accuracies = [[labelled.fields[at] for at in drawn(base)], others.fields[:size]], []
+    sets = [[labelled.fields[at] for at in drawn(base)], others.fields[:size]]
+    accuracies = []
     embeddings = [scoring(rows).embeddings for rows in sets if model.embeds]
     counts = _HEAVY_COPIES if model.is_heavy else _COPIES
     for pool, count in zip(pools, counts, strict=True):

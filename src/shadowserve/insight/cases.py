@@ -71,10 +71,13 @@ class Logbook:
 
     def cases(self, columns: Batch, whole: bool = False) -> Cases:
         """The first of some rows: as many as memory allows, or else the `whole` of them."""
-        champion, served, keys = Results(self.models[0].name, "shadow"), AsServed(self.inputs), columns["key"]
+        champion = Results(self.models[0].name, "shadow")
+        served = AsServed(self.inputs)
+        keys = columns["key"]
         with endpoint_views(self.store, self.rows.name) as connection:
             record = self.store.catalog.model(self.models[0].name)
-            embeds, at_once = record is not None and record.embeds, rows_at_once(connection, 1 << 30)
+            embeds = record is not None and record.embeds
+            at_once = rows_at_once(connection, 1 << 30)
             if not whole:
                 query = "SELECT max(len(embedding)) FROM (SELECT embedding FROM predictions LIMIT 200)"
                 width = (connection.execute(query).fetchall()[0][0] or 1024) if embeds else 0

@@ -17,7 +17,8 @@ from shadowserve.names import as_text, class_key
 
 def with_typos(text: str, count: int, random: np.random.Generator) -> str:
     """Each is two neighbouring letters that change places."""
-    places, letters = [match.start() for match in re.finditer(r"([^\W\d])(?=[^\W\d])(?!\1)", text)], list(text)
+    places = [match.start() for match in re.finditer(r"([^\W\d])(?=[^\W\d])(?!\1)", text)]
+    letters = list(text)
     for at in random.permutation(places)[:count].astype(int):
         letters[at : at + 2] = letters[at + 1], letters[at]
     return "".join(letters)

@@ -70,12 +70,13 @@ class _Checker:
         score = f"{self._score(answers, row):.6g}"
         if not self._classes:
             return score
-        return self._classes[int(answers.decisions[row])] + f" ({score})" * (
-            self._book.rows.task == "binary" or bool(self._check.of)
+        return self._classes[int(answers.decisions[row])] + (
+            f" ({score})" if (self._book.rows.task == "binary" or bool(self._check.of)) else ""
         )
 
     def known_case(self, case: dict[str, Any]) -> Outcome:
-        check, answers = self._check, self._scoring(list(AsServed(self._book.inputs).rows([dict(case)])))
+        check = self._check
+        answers = self._scoring(list(AsServed(self._book.inputs).rows([dict(case)])))
         score = self._score(answers, 0)
         is_right = (
             (-np.inf if check.min is None else check.min) <= score <= (np.inf if check.max is None else check.max)
@@ -87,12 +88,14 @@ class _Checker:
         )
 
     def changed(self, cases: Cases) -> Outcome:
-        check, random = as_logged(self._check, cases.fields), np.random.default_rng(0)
+        check = as_logged(self._check, cases.fields)
+        random = np.random.default_rng(0)
         most = check.rows or (_HEAVY_ROWS if self._scoring.model.is_heavy else _ROWS)
         touched = [(at, new) for at, row in enumerate(cases.fields) if (new := changes(check, row, random))][:most]
         before = self._scoring([cases.fields[at] for at, _ in touched])
         after = self._scoring([cases.fields[at] | new for at, new in touched])
-        usable, moved = present(before.decisions), after.scores[:, self._column] - before.scores[:, self._column]
+        usable = present(before.decisions)
+        moved = after.scores[:, self._column] - before.scores[:, self._column]
         if not usable.any():
             return Outcome(*self._names, "open", 0, 0, reason="it changes no logged row that the model can score")
         if check.score is None:

@@ -74,7 +74,7 @@ def _traits(columns: Sequence[Column], members: NDArray[np.intp], alike: NDArray
             distance = (float(own.mean(dtype=np.float64)) - float(others.mean(dtype=np.float64))) / spread
             low, high = np.quantile(own, [0.1, 0.9], method="nearest")
             if column.category is None:
-                found.append((abs(distance), f"{column.field} {low:.6g}" + f" to {high:.6g}" * bool(low < high)))
+                found.append((abs(distance), f"{column.field} {low:.6g}" + (f" to {high:.6g}" if low < high else "")))
             elif own.mean() > 0.7:
                 found.append((distance, f"{column.field} is {column.category}"))
     return [text for distance, text in sorted(found, reverse=True)[:3] if distance > 0.5]
@@ -92,7 +92,8 @@ def _groups(
     points = reduced(errors.points, errors.points[found], _AXES)
     groups = group_errors(points[found], errors.labels[found], errors.predicted[model][found])
     for members in (found[groups == group] for group in range(groups.max() + 1)):
-        tree, inside = KDTree(points[members]), ~errors.seen & (errors.labels == errors.labels[members[0]])
+        tree = KDTree(points[members])
+        inside = ~errors.seen & (errors.labels == errors.labels[members[0]])
         if inside.any():
             reach = np.quantile(tree.query(points[members], 2)[0][:, 1], 0.9)
             inside[inside] = tree.query(points[inside])[0][:, 0] <= reach

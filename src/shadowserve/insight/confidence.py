@@ -29,7 +29,8 @@ def figures(scores: Numbers, chances: Numbers, weights: Numbers, cut: float | No
         for name in _METRICS
     }
     places = np.unique(scores, return_inverse=True)[1]
-    ups, downs = np.bincount(places, positive), np.bincount(places, negative)
+    ups = np.bincount(places, positive)
+    downs = np.bincount(places, negative)
     pairs = ups.sum() * downs.sum()
     return found | {"roc_auc": float(ups @ (downs.cumsum() - downs / 2) / pairs) if pairs else math.nan}
 

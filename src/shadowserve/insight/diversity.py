@@ -59,7 +59,9 @@ MEASURES: dict[str, Callable[[Points], float]] = {
 
 def most_diverse(points: Points, count: int) -> list[int]:
     """Positions, each the one that adds most to the geometric diversity of those before it."""
-    values, inverse, chosen = points.astype(np.float64), np.eye(points.shape[1]) / _EPSILON, list[int]()
+    values = points.astype(np.float64)
+    inverse = np.eye(points.shape[1]) / _EPSILON
+    chosen = list[int]()
     gains = np.einsum("ij,ij->i", values, values) / _EPSILON
     while len(chosen) < min(count, len(values)):
         chosen.append(best := int(gains.argmax()))

@@ -34,12 +34,14 @@ class Estimates(msgspec.Struct, frozen=True):
 def _by_confidence(book: Logbook, model: Judged, known: Batch, others: Batch) -> Iterator[Estimate]:
     is_binary = book.rows.task == "binary"
     column, cut = (model.column, model.cut) if is_binary else (f"confidence:{model.name}", None)
-    known, scores = select(known, present(known[column])), others[column][present(others[column])]
+    known = select(known, present(known[column]))
+    scores = others[column][present(others[column])]
     if len(known[column]) < _FEWEST_LABELLED or len(scores) < _FEWEST_OTHERS:
         return
     outcomes = known["label"] if is_binary else 1 - book.errors(known, model)
     given = known[column], outcomes, row_weights(known, model.name)
-    errors, true = confidence.held_out_errors(*given, known["time"], cut), confidence.figures(*given, cut)
+    errors = confidence.held_out_errors(*given, known["time"], cut)
+    true = confidence.figures(*given, cut)
     for metric, value in confidence.estimated(*given, scores, cut).items():
         yield Estimate(model.name, "CBPE", metric, value, errors[metric], true[metric])
 
@@ -57,10 +59,8 @@ def estimates(book: Logbook, since: int | None, with_heavy: bool) -> Estimates:
         return Estimates(*counts, [], [f"This needs {need}."])
     if (covered := decisions.coverage(book.rows)).kind == "one-sided":
         return Estimates(*counts, [], [f"Nothing can be calibrated: {covered.describe(book.rows.classes)}."])
-    found, notes = (
-        list[Estimate](),
-        [f"These may be biased: {covered.describe(book.rows.classes)}."] * (covered.kind != "even"),
-    )
+    found = list[Estimate]()
+    notes = [f"These may be biased: {covered.describe(book.rows.classes)}."] if covered.kind != "even" else []
     labelled, unlabelled = (
         book.cases(select(one, slice(times * autoeval.ROWS))) for one, times in ((known, 6), (others, 1))
     )
@@ -79,7 +79,6 @@ def estimates(book: Logbook, since: int | None, with_heavy: bool) -> Estimates:
             is_scored = present(wrong := book.errors(known, model))
             true = 1 - contrasts.mean(wrong[is_scored], row_weights(known, model.name)[is_scored])
             found.append(Estimate(model.name, "AutoEval", "accuracy", guess.accuracy, guess.held_out_error, true))
-            notes += [
-                f"For {model.name}, the rows have moved farther than any that AutoEval was fitted on."
-            ] * guess.is_beyond
+            if guess.is_beyond:
+                notes.append(f"For {model.name}, the rows have moved farther than any that AutoEval was fitted on.")
     return Estimates(*counts, found, notes)

@@ -45,12 +45,14 @@ def _clusters(book: Logbook, cases: Cases, columns: list[fields.Column], points:
     if book.models[0] not in models:
         return []
     kept = np.flatnonzero(np.logical_and.reduce([present(losses[model.name]) for model in models]))
-    labels, wrong = cases.columns["label"][kept], {model.name: losses[model.name][kept] for model in models}
+    labels = cases.columns["label"][kept]
+    wrong = {model.name: losses[model.name][kept] for model in models}
     predicted: dict[str, Any] = {one.name: book.task.decide(one, cases.columns[one.column][kept]) for one in models}
     limit = 0.0
     if not book.rows.classes and len(kept):
         predicted = {model.name: cases.columns[model.column][kept] > labels for model in models}
-        labels, limit = np.zeros(len(kept)), float(np.quantile(wrong[models[0].name], _LARGE_ERRORS))
+        labels = np.zeros(len(kept))
+        limit = float(np.quantile(wrong[models[0].name], _LARGE_ERRORS))
     errors = Errors(
         points[kept],
         labels.astype(np.intp),
@@ -71,12 +73,14 @@ def _clusters(book: Logbook, cases: Cases, columns: list[fields.Column], points:
 
 def failures(book: Logbook) -> Failures:
     cases = book.cases(book.lowest(_MOST_ROWS, lambda batch: present(batch["label"])))
-    loss, notes = "error rate" if book.rows.classes else "absolute error", []
+    loss = "error rate" if book.rows.classes else "absolute error"
+    notes = []
     if len(cases) < _FEWEST_ROWS:
         return Failures(loss, len(cases), [], [], [f"This needs {_FEWEST_ROWS} labelled rows."])
     if (covered := decisions.coverage(book.rows)).kind != "even":
         notes.append(f"This holds for the labelled rows only: {covered.describe(book.rows.classes)}.")
-    champion, entity = book.models[0], book.project.service(book.rows.name).entity
+    champion = book.models[0]
+    entity = book.project.service(book.rows.name).entity
     columns = fields.columns(cases.fields, book.inputs, [entity] if entity else [])
     losses: dict[tuple[str, str | None], tuple[Numbers, Numbers]] = {}
     for model in book.models:

@@ -64,7 +64,8 @@ def columns(rows: Sequence[Row], inputs: Sequence[Input], hidden: Collection[str
 
 
 def _tensors(rows: Sequence[Row], spec: Input) -> Numbers:
-    words, values = Words(), np.full((len(rows), int(np.prod([size or 0 for size in spec.shape or ()]))), np.nan)
+    words = Words()
+    values = np.full((len(rows), int(np.prod([size or 0 for size in spec.shape or ()]))), np.nan)
     for line, row in zip(values, rows if values.size else (), strict=False):
         try:
             line[:] = words.held(to_number(spec, row.get(spec.name), words)).ravel()
@@ -83,7 +84,8 @@ def raw_points(rows: Sequence[Row], inputs: Sequence[Input]) -> NDArray[np.float
 
 def scaled(values: NDArray[np.floating]) -> NDArray[np.float32]:
     """Each column from 0 to 1. A gap takes the column's mean, and a column with one value is dropped."""
-    low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+    low = np.fmin.reduce(values, initial=np.inf)
+    high = np.fmax.reduce(values, initial=-np.inf)
     varies = low < high
     points = ((values[:, varies] / 2 - low[varies] / 2) / (high[varies] / 2 - low[varies] / 2)).astype(np.float32)
     return np.asarray(np.where(np.isnan(points), np.nanmean(points, axis=0), points) if points.size else points)

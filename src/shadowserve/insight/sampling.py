@@ -63,7 +63,9 @@ def _disagreements(book: Logbook, columns: Batch) -> NDArray[np.bool_]:
     for model in book.models[1:]:
         old, new = columns[champion.column], columns[model.column]
         if (both := present(old + new)).any():
-            before, after, distance = book.task.decide(champion, old), book.task.decide(model, new), np.abs(new - old)
+            before = book.task.decide(champion, old)
+            after = book.task.decide(model, new)
+            distance = np.abs(new - old)
             found |= both & (distance > np.quantile(distance[both], _FAR_APART) if before is None else before != after)
     return found
 
@@ -90,7 +92,9 @@ def _diverse(book: Logbook, columns: Batch, rows: NDArray[np.intp], budget: int)
 
 
 def _record(book: Logbook, columns: Batch, draw: Draw) -> None:
-    store, count, name = book.store, len(columns["key"]), uuid.uuid4().hex[:8]
+    store = book.store
+    count = len(columns["key"])
+    name = uuid.uuid4().hex[:8]
     drawn = np.zeros(count, bool)
     drawn[draw.chosen] = True
     chances = pa.nulls(count, pa.float64()) if draw.probabilities is None else draw.probabilities
@@ -127,12 +131,15 @@ def sample(book: Logbook, budget: int, strategy: Strategy, output: Path, seed: i
     check_output(output, (".csv", ".xlsx", ".parquet"))
     if output.exists():
         raise DataError(f"{output} exists, and may have labels in it. Choose another --output.")
-    (columns, is_open), random, disagreements = _frame(book), np.random.default_rng(seed), None
+    (columns, is_open) = _frame(book)
+    random = np.random.default_rng(seed)
+    disagreements = None
     order = np.argsort(columns["key"])  # so that a seed gives the same sheet again
     columns, is_open = select(columns, order), is_open[order]
     if strategy == "compare":
         disagrees = _disagreements(book, columns)
-        draw, disagreements = draw_to_compare(disagrees, is_open, budget, random), int((disagrees & is_open).sum())
+        draw = draw_to_compare(disagrees, is_open, budget, random)
+        disagreements = int((disagrees & is_open).sum())
     else:
         draw = Draw(
             (_uncertain if strategy == "uncertain" else _diverse)(book, columns, np.flatnonzero(is_open), budget)

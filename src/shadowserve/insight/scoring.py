@@ -27,7 +27,8 @@ class Answers:
 
 class Scoring:
     def __init__(self, book: Logbook, judged: Judged) -> None:
-        self.judged, self.model = judged, fit.load_bundle(book.project, judged.name, ANYWHERE)
+        self.judged = judged
+        self.model = fit.load_bundle(book.project, judged.name, ANYWHERE)
         self._order = fit.class_order(self.model, EndpointRecord(book.rows.name, self.model.task, book.rows.classes))
 
     def __call__(self, rows: Sequence[Row]) -> Answers:
@@ -36,7 +37,8 @@ class Scoring:
         values = scores = result.lines[:, VALUE]
         if result.scores is not None:
             scores = self.judged.sign * result.scores
-            values, scores = np.where(present(scores), scores >= self.judged.cut, np.nan), np.outer(scores, [-1, 1])
+            values = np.where(present(scores), scores >= self.judged.cut, np.nan)
+            scores = np.outer(scores, [-1, 1])
         elif self._order:
             values = np.where(present(values), np.argsort(self._order)[np.nan_to_num(values).astype(int)], np.nan)
             scores = (

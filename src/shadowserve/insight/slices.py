@@ -74,8 +74,10 @@ def _rules(
         if ranges:
             yield list(ranges.values())
         if (index := int(tree.feature[node])) >= 0:
-            known, cut = ranges.get(index, _Range(columns[index])), float(tree.threshold[node])
-            cut, is_left = _plain_cut(columns[index].values[seen], cut), bool(tree.missing_go_to_left[node])
+            known = ranges.get(index, _Range(columns[index]))
+            cut = float(tree.threshold[node])
+            cut = _plain_cut(columns[index].values[seen], cut)
+            is_left = bool(tree.missing_go_to_left[node])
             left = replace(known, high=min(cut, known.high), missing=known.missing and is_left)
             right = replace(known, low=max(cut, known.low), missing=known.missing and not is_left)
             waiting += (
@@ -117,11 +119,9 @@ def find_slices(
         if not columns or min(train.sum(), held.sum()) < 2 * _SMALLEST_LEAF:
             continue
         for rule, inside in _candidates(columns, loss, weights, train):
-            p, own, rest = (
-                contrasts.chance_above(loss[held], weights[held], entities[held], inside[held]),
-                held & inside,
-                held & ~inside,
-            )
+            p = contrasts.chance_above(loss[held], weights[held], entities[held], inside[held])
+            own = held & inside
+            rest = held & ~inside
             if against is not None:
                 p = max(p, contrasts.chance_positive(loss[own], weights[own], entities[own]))
             means = (contrasts.mean(loss[part], weights[part]) for part in (own, rest))

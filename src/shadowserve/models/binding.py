@@ -73,7 +73,7 @@ class Binder:
         keys: list[str | None] = []
         problems = {}
         for spec in self.inputs:
-            matches = [spec.name] * (spec.name in exact) + spare.get(spec.name.casefold(), [])
+            matches = ([spec.name] if spec.name in exact else []) + spare.get(spec.name.casefold(), [])
             if not matches and spec.sanitised:
                 matches = [key for key in sent if _sanitise(str(key)) == spec.name]
             keys.append(matches[0] if matches else None)

@@ -77,7 +77,8 @@ def _beside(folder: Path, file: str, digest: str, what: str) -> bytes:
 
 def _load_bundle(folder: Path, placement: Placement) -> Model:
     manifest = read_manifest(folder)
-    name, content = f"{manifest.name}:{manifest.version}", read_bytes(folder / manifest.file)
+    name = f"{manifest.name}:{manifest.version}"
+    content = read_bytes(folder / manifest.file)
     if manifest.recipe.content_hash(content) != manifest.hash:
         raise BundleError(
             f"{name} was changed after it was packed: its files no longer give its hash. "

@@ -59,7 +59,9 @@ class Ranker:
     """`others` are the inputs of the endpoint's other models. Safe to share among threads."""
 
     def __init__(self, model: Model, others: Collection[str], reserved: str | None = None) -> None:
-        self._model, self._others, self._reserved = model, list(map(field_name, others)), reserved
+        self._model = model
+        self._others = list(map(field_name, others))
+        self._reserved = reserved
         self._unmarked = {spec.name.casefold() for spec in model.inputs if field_name(spec.name) == spec.name}
         self._sides = lru_cache(16)(self._divide)
 
@@ -91,7 +93,8 @@ class Ranker:
             raise RowError(
                 [
                     Problem(
-                        FIELD, "each needs an id of its own" + f', other than "{self._reserved}"' * bool(self._reserved)
+                        FIELD,
+                        "each needs an id of its own" + (f', other than "{self._reserved}"' if self._reserved else ""),
                     )
                 ]
             )
@@ -110,7 +113,8 @@ class Ranker:
             raise RowError(
                 [Problem(min(both), "both the subject and a candidate have it, and the model reads only one")]
             )
-        words, matrix = self._model.words(), np.empty((len(ids), len(self._model.inputs)))
+        words = self._model.words()
+        matrix = np.empty((len(ids), len(self._model.inputs)))
         sent: Sequence[Sequence[Json]] = [msgspec.json.encode(subject)], candidates
         owning: Sequence[Sequence[str | None]] = [None], ids
         for side, texts, owners in zip(self._sides(shared), sent, owning, strict=True):

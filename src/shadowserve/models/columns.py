@@ -112,10 +112,11 @@ def bind_columns(binder: Binder, columns: Columns, part: slice, words: Words) ->
         return matrix, {}
     infinite = np.isinf(matrix)
     refused = infinite if binder.bare else infinite | (binder.required & ~finite)
-    for row, index in np.argwhere(refused).tolist() if refused.any() else ():
-        spec = binder.inputs[index]
-        problem = "expected a finite value, got infinity" if infinite[row, index] else IS_REQUIRED
-        problems.setdefault(row, {}).setdefault(spec.name, Problem(spec.name, problem))
+    if refused.any():
+        for row, index in np.argwhere(refused).tolist():
+            spec = binder.inputs[index]
+            problem = "expected a finite value, got infinity" if infinite[row, index] else IS_REQUIRED
+            problems.setdefault(row, {}).setdefault(spec.name, Problem(spec.name, problem))
     empty = [] if binder.bare else np.flatnonzero(~finite.any(axis=1)).tolist()
     failures: Failures = dict.fromkeys(empty, (NO_INPUT,))
     return matrix, failures | {row: list(found.values()) for row, found in problems.items()}

@@ -185,7 +185,8 @@ def translate(
             for gap in gaps:
                 name = translation.add(steps.AsMissing(translation.chain(name, [], gap != 0), float(np.float32(gap))))
         features.append(name)
-        comparable += [index] * (feature.type != "text" and (name == before or gaps == [0.0]))
+        if feature.type != "text" and (name == before or gaps == [0.0]):
+            comparable.append(index)
 
     preprocessing = steps.Preprocessing(steps.reaching(translation.steps, features), tuple(features))
     needed = {spec.name: spec for spec in needed_inputs(preprocessing, file.features)}

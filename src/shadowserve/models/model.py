@@ -61,7 +61,9 @@ class Model:
             if feature.name in weights:
                 self.importance[column.source] = self.importance.get(column.source, 0) + weights[feature.name]
         self.classes, self.may_stall = _classes(head, recipe), head.may_stall
-        self.site, self.is_heavy, self.gives_margins = head.site, head.is_heavy, bool(head.margins)
+        self.site = head.site
+        self.is_heavy = head.is_heavy
+        self.gives_margins = bool(head.margins)
         self.embeds = bool(head.embedding)
         if self.is_heavy:
             self.threads = 1

@@ -97,10 +97,12 @@ def pack(
         from shadowserve.models import fitted
 
         transformers, estimator = fitted.split_pipeline(model)
-        source, content = type(estimator).__name__, bytes(fitted.booster_of(estimator).save_raw("json"))
+        source = type(estimator).__name__
+        content = bytes(fitted.booster_of(estimator).save_raw("json"))
     pretrained = Pretrained(None, None, None, None)
     if isinstance(preprocess, str | os.PathLike) and is_pretrained(Path(preprocess)):
-        pretrained, preprocess = read_pretrained(Path(preprocess), max_tokens, len(inputs or ())), None
+        pretrained = read_pretrained(Path(preprocess), max_tokens, len(inputs or ()))
+        preprocess = None
     if max_tokens is not None and pretrained.text is None:
         raise BundleError("--max-tokens is for a model of texts. Give its tokenizer.json with --preprocess.")
     steps = NetworkSteps(pretrained.image, pretrained.text, embedding, precision)
@@ -158,7 +160,8 @@ def pack(
     files |= {} if pretrained.tokenizer is None else {TOKENIZER: pretrained.tokenizer}
     proof = None if golden_table is None else samples.golden_rows(golden_table, packed.inputs)
     if proof is None and (proof := own_rows(file, packed)) is not None:
-        origin, tolerance = ("its ModelVerification", max(tolerance, getattr(file.verification(), "tolerance", 0)))
+        origin = "its ModelVerification"
+        tolerance = max(tolerance, getattr(file.verification(), "tolerance", 0))
     summary = None
     if proof is not None:
         golden_rows.check(packed, proof, tolerance, origin)

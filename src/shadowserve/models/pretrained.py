@@ -67,7 +67,10 @@ def read_pretrained(path: Path, max_tokens: int | None, inputs: int) -> Pretrain
     A tokenizer that is given two inputs reads them as a pair.
     """
     folder, files = (path, [path / TOKENIZER, path / _PROCESSOR]) if path.is_dir() else (path.parent, [path])
-    config, image, text, tokenizer = _read(folder / "config.json"), None, None, None
+    config = _read(folder / "config.json")
+    image = None
+    text = None
+    tokenizer = None
     has_pictures = path.is_dir() and (path / _PROCESSOR).is_file()
     for file in files:
         try:
@@ -133,7 +136,8 @@ def _image_steps(document: dict[str, Any], channels: int, name: str) -> ImageSte
 def _text_steps(
     tokenizer: dict[str, Any], settings: dict[str, Any], digest: str, max_tokens: int | None, pair: bool
 ) -> TextSteps:
-    cutting, padding = tokenizer.get("truncation") or {}, tokenizer.get("padding") or {}
+    cutting = tokenizer.get("truncation") or {}
+    padding = tokenizer.get("padding") or {}
     limits = (max_tokens, cutting.get("max_length"), settings.get("model_max_length"))
     limit = next((limit for limit in limits if limit is not None and 0 < limit <= _MOST_TOKENS), None)
     if limit is None or max_tokens not in (None, limit):

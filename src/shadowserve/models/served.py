@@ -29,7 +29,8 @@ class AsServed:
     """Other fields, and values that an input cannot take, stay as they were sent."""
 
     def __init__(self, inputs: Sequence[Input]) -> None:
-        self._binder, self._names = Binder(inputs, bare=True), [spec.name for spec in inputs]
+        self._binder = Binder(inputs, bare=True)
+        self._names = [spec.name for spec in inputs]
         self._foreign = lru_cache(256)(self._find_foreign)
 
     def _find_foreign(self, types: tuple[type, ...]) -> list[Input]:

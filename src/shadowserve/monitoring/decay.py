@@ -22,7 +22,8 @@ def start_of_latest(batches: Iterable[Batch], count: int) -> tuple[int, int]:
     """The order from which so many rows remain, and the number of all rows."""
     highest, total = np.zeros(0, np.int64), 0
     for batch in batches:
-        highest, total = np.sort(np.concatenate([highest, batch[ORDER]]))[-count:], total + len(batch[ORDER])
+        highest = np.sort(np.concatenate([highest, batch[ORDER]]))[-count:]
+        total = total + len(batch[ORDER])
     return int(highest[0]) if total else 0, total
 
 

@@ -64,7 +64,8 @@ class Window:
 
     def numbers(self, subject: str, values: Numbers, reference: Distribution) -> Finding:
         """PSI is on the reference's deciles and a bin for missing values; KS is taken at its percentiles."""
-        known, usual = np.sort(values[present(values)]), np.array(reference.at_or_below)
+        known = np.sort(values[present(values)])
+        usual = np.array(reference.at_or_below)
         below = np.searchsorted(known, reference.edges, "right")
         deciles = np.unique(np.searchsorted(usual, usual[-1] * np.arange(1, 10) / 10))
         expected = np.append(np.diff(usual[deciles], prepend=0, append=usual[-1]), reference.missing)
@@ -90,7 +91,10 @@ def _codes(spec: Input, categories: Sequence[str | float], words: Words) -> Iter
 
 
 def _input(window: Window, spec: Input, values: Numbers, reference: Distribution, words: Words) -> Iterator[Finding]:
-    settings, name, rows, known = window.settings, spec.name, len(values), values[present(values)]
+    settings = window.settings
+    name = spec.name
+    rows = len(values)
+    known = values[present(values)]
     yield window.rise("missing", name, rows - len(known), rows, reference.missing, settings.missing, "is missing")
     if reference.edges:
         yield window.numbers(name, values, reference)
@@ -116,8 +120,10 @@ def _input(window: Window, spec: Input, values: Numbers, reference: Distribution
 def check_inputs(
     window: Window, inputs: Sequence[Input], requests: Sequence[bytes], reference: Reference
 ) -> Iterator[Finding]:
-    specs, words = [msgspec.structs.replace(spec, optional=True) for spec in inputs], Words()
+    specs = [msgspec.structs.replace(spec, optional=True) for spec in inputs]
+    words = Words()
     matrix, failures = JsonBinder(Binder(specs, bare=True)).rows(requests, words)
     matrix = np.delete(matrix, list(failures), axis=0)
-    for spec, values in zip(specs, matrix.T, strict=True) if len(matrix) >= FEWEST_ROWS else ():
-        yield from _input(window, spec, values, reference.inputs[spec.name], words)
+    if len(matrix) >= FEWEST_ROWS:
+        for spec, values in zip(specs, matrix.T, strict=True):
+            yield from _input(window, spec, values, reference.inputs[spec.name], words)

@@ -151,7 +151,9 @@ def check_endpoints(
     project: Project, store: Store, names: Sequence[str], alerts: Alerts, now: int
 ) -> Mapping[str, Checked]:
     """One endpoint that cannot be checked never stops the others."""
-    checker, plans, results = _Checker(project, store, alerts, now), {}, {}
+    checker = _Checker(project, store, alerts, now)
+    plans = {}
+    results = {}
     for name in names:
         try:
             plans[name] = checker.plan(name)

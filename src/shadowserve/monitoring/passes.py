@@ -60,8 +60,11 @@ def run_pass(project: Project, only: Sequence[str], url: str | None, now: int | 
     if url is not None:
         webhook.check_address(url)
     with disk.locked(project.data / "locks" / "monitor"):
-        now, store, alerts = now or times.now(), sealed_store(project), fetch_alerts(project.data)
-        names, moment = list(dict.fromkeys(only)) or project.endpoints(), times.to_datetime(now)
+        now = now or times.now()
+        store = sealed_store(project)
+        alerts = fetch_alerts(project.data)
+        names = list(dict.fromkeys(only)) or project.endpoints()
+        moment = times.to_datetime(now)
         results = dict(check_endpoints(project, store, names, alerts, now))
         results |= {} if only else {one.endpoint: Checked() for one in alerts.open if one.endpoint not in results}
         changes = [
@@ -71,7 +74,8 @@ def run_pass(project: Project, only: Sequence[str], url: str | None, now: int | 
         ]
         fired, resolved = ([alert for change, alert in changes if change == kind] for kind in ("firing", "resolved"))
         own = [alert for change, alert in changes if change != "resolved"]
-        alerts.checked, alerts.open = moment, [one for one in alerts.open if one.endpoint not in results] + own
+        alerts.checked = moment
+        alerts.open = [one for one in alerts.open if one.endpoint not in results] + own
         alerts.counted |= {name: one.counted for name, one in results.items() if one.counted is not None}
         if url is not None:
             alerts.unsent += [Event(uuid.uuid4().hex, "resolved", moment, alert) for alert in resolved]

@@ -20,10 +20,11 @@ def show_pass(done: "Pass", changes_only: bool) -> None:
     for alert in done.resolved:
         say(f"RESOLVED  {alert.endpoint}: {alert.rule}: {alert.message}", "green")
     gaps: dict[tuple[str, str], list[str]] = {}
-    for endpoint, reasons in () if changes_only else done.unchecked.items():
-        for reason in dict.fromkeys(reasons.values()):
-            rules = ", ".join(rule for rule, why in reasons.items() if why == reason)
-            gaps.setdefault((rules, reason), []).append(endpoint)
+    if not (changes_only):
+        for endpoint, reasons in done.unchecked.items():
+            for reason in dict.fromkeys(reasons.values()):
+                rules = ", ".join(rule for rule, why in reasons.items() if why == reason)
+                gaps.setdefault((rules, reason), []).append(endpoint)
     for (rules, reason), endpoints in gaps.items():
         say(f"Not checked ({rules}) for {listing(endpoints)}: {reason}.", "yellow")
     if done.webhook_problem is not None:

@@ -53,16 +53,17 @@ def curves(report: Report) -> Iterator[Chart]:
         for colour, (name, model) in models
         if "sweep" in model.details and model.metrics["roc_auc"].value is not None
     ]
-    for title, caption, x, x_title, y, y_title in _CURVES if sweeps else ():
-        series = []
-        for colour, name, sweep in sweeps:
-            count, start = len(sweep[x]), [0.0] * (y in ("recall", "ks"))
-            kept = [*range(0, count - 1, 1 + count // _MOST_POINTS), count - 1]
-            if not start:  # the first few rows say little of precision
-                kept = [at for at in kept if sweep["tp"][at] + sweep["fp"][at] >= _FEWEST_ROWS] or kept
-            xs, ys = (start + _short([sweep[column][at] for at in kept]) for column in (x, y))
-            series.append(Series(name, colour, ys, xs))
-        yield Chart(title, caption, x_title, y_title, series, diagonal=title == "ROC", unit=True)
+    if sweeps:
+        for title, caption, x, x_title, y, y_title in _CURVES:
+            series = []
+            for colour, name, sweep in sweeps:
+                count, start = len(sweep[x]), ([0.0] if y in ("recall", "ks") else [])
+                kept = [*range(0, count - 1, 1 + count // _MOST_POINTS), count - 1]
+                if not start:  # the first few rows say little of precision
+                    kept = [at for at in kept if sweep["tp"][at] + sweep["fp"][at] >= _FEWEST_ROWS] or kept
+                xs, ys = (start + _short([sweep[column][at] for at in kept]) for column in (x, y))
+                series.append(Series(name, colour, ys, xs))
+            yield Chart(title, caption, x_title, y_title, series, diagonal=title == "ROC", unit=True)
     series = [
         Series(name, colour, _short([one["observed"] for one in bins]), _short([one["score"] for one in bins]))
         for colour, (name, model) in models
@@ -96,7 +97,9 @@ def distributions(report: Report, exhibits: Exhibits) -> Iterator[Chart]:
 
 
 def _metric_over_time(timeline: Timeline, models: Sequence[str], metric: str) -> Iterator[Chart]:
-    by_period, series, nothing = {one.value: one for one in timeline.findings}, [], Figure(None, None, None)
+    by_period = {one.value: one for one in timeline.findings}
+    series = []
+    nothing = Figure(None, None, None)
     for colour, name in enumerate(models):
         results = [by_period[period].models[name] if period in by_period else None for period in timeline.rows]
         figures = [one.metrics[metric] if one and one.rows >= _FEWEST_ROWS else nothing for one in results]

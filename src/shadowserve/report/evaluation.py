@@ -125,12 +125,13 @@ def _segments(report: Report) -> None:
         worst_first = sorted(
             own, key=lambda one: (all(item.status != "worse" for item in one.comparisons.values()), -one.rows)
         )
-        kept, lines = {id(segment) for segment in worst_first[:_MOST_SEGMENTS]}, []
+        kept = {id(segment) for segment in worst_first[:_MOST_SEGMENTS]}
+        lines = []
         for segment in (segment for segment in own if id(segment) in kept):
             cells = [
                 "too few"
                 if one.status == "too few"
-                else _figure(one.metrics[report.metric], True) + " WORSE" * (one.status == "worse")
+                else _figure(one.metrics[report.metric], True) + (" WORSE" if one.status == "worse" else "")
                 for one in segment.comparisons.values()
             ]
             value = wording.segment_value(segment)

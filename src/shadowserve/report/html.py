@@ -53,7 +53,8 @@ class _View:
 
     def evidence(self, name: str) -> str:
         report, comparison = self._report, self._report.overall.comparisons[name]
-        figure, title = comparison.metrics[report.metric], wording.metric_title(report.metric)
+        figure = comparison.metrics[report.metric]
+        title = wording.metric_title(report.metric)
         if figure.value is None:
             return f"The {title} of {name} and {report.champion} cannot be compared: {figure.reason}."
         text = (
@@ -72,10 +73,8 @@ class _View:
             evidence = f"None of the {report.rows.logged:,} rows has a label that can be used yet."
             return Headline("wait", "Wait for labels.", evidence)
         if not comparisons:
-            figure, title = (
-                report.overall.models[report.champion].metrics[report.metric],
-                wording.metric_title(report.metric),
-            )
+            figure = report.overall.models[report.champion].metrics[report.metric]
+            title = wording.metric_title(report.metric)
             found = f"is {number(figure.value)}" if figure.value is not None else f"is unknown: {figure.reason}"
             evidence = f"On {report.rows.evaluated:,} labelled rows, its {title} {found}."
             return Headline("plain", f"{report.champion} has no challenger.", evidence)
@@ -85,7 +84,8 @@ class _View:
             return ("reject", "wait", "promote").index(comparisons[name].verdict or "wait"), gain or 0.0
 
         best = max(comparisons, key=rank)
-        verdict, evidence = comparisons[best].verdict or "wait", self.evidence(best)
+        verdict = comparisons[best].verdict or "wait"
+        evidence = self.evidence(best)
         if verdict == "promote":
             return Headline(verdict, f"Promote {best}.", f"{evidence} It passes every check of the gate.")
         if verdict == "reject":

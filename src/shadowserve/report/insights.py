@@ -52,7 +52,8 @@ def failure_sections(found: "Failures") -> Iterator[Section]:
     yield Section(
         "Slices where a model does worse", lead if lines else "None stands out.", columns, lines, 2, found.notes
     )
-    shown, models = found.clusters[:_MOST_CLUSTERS], list(found.clusters[0].rates) if found.clusters else []
+    shown = found.clusters[:_MOST_CLUSTERS]
+    models = list(found.clusters[0].rates) if found.clusters else []
     lines = [
         [
             f"{at}. {one.model}" + (f' says "{one.predicted}" for "{one.label}"' if one.label else ""),
@@ -69,7 +70,8 @@ def failure_sections(found: "Failures") -> Iterator[Section]:
         for at, one in enumerate(shown, start=1)
         for row in one.examples
     ]
-    notes += [f"--json has the other {len(found.clusters) - len(shown)}."] * (len(found.clusters) > len(shown))
+    if len(found.clusters) > len(shown):
+        notes.append(f"--json has the other {len(found.clusters) - len(shown)}.")
     lead = "Groups of like errors, with each model's error rate on the held-out rows of that label among them."
     columns = ["fault", "typically", "challengers", "rows", *models, "elsewhere"]
     yield Section("Fault clusters", lead if lines else "None stands out.", columns, lines, 3, notes)
@@ -115,7 +117,7 @@ def advice_section(advice: Sequence["Advice"]) -> Section:
         ]
         for one in advice
     ]
-    notes = [f"{one.model}: " * bool(one.model) + _REMEDIES[one.larger] for one in advice]
+    notes = [(f"{one.model}: " if one.model else "") + _REMEDIES[one.larger] for one in advice]
     lead = "Avoidable bias is the training error above the best people's, and variance is the live error above that."
     return Section(
         "What to work on next", lead, ["", "people", "training", "live", "avoidable bias", "variance"], lines, 1, notes

@@ -40,7 +40,7 @@ def show_status(status: "Status") -> None:
             f"{endpoint.logged:,} rows logged, {endpoint.labels:,} labels"
         )
         if endpoint.problem is not None:
-            kept = " The last good release still holds." * bool(endpoint.release)
+            kept = " The last good release still holds." if endpoint.release else ""
             say(f"Its file is not in effect: {endpoint.problem}{kept}", "red")
         lines = [
             [
@@ -68,7 +68,7 @@ def show_history(events: Sequence["Event"]) -> None:
     lines = [
         [
             f"{one.time:%Y-%m-%d %H:%M:%S}",
-            one.action + " (forced)" * one.forced,
+            one.action + (" (forced)" if one.forced else ""),
             one.model,
             "-" if one.threshold is None else repr(one.threshold),
             one.release,

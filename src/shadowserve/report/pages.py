@@ -59,5 +59,5 @@ def page(template: str, scripts: Sequence[str], may_fetch: bool = False, **value
     policy = (
         f"default-src 'none'; base-uri 'none'; img-src data:; style-src 'unsafe-inline'; script-src {' '.join(hashes)}"
     )
-    policy += "; connect-src 'self'" * may_fetch
+    policy += "; connect-src 'self'" if may_fetch else ""
     return fragment(template, style=_static("page.css"), scripts=texts, policy=policy, **values)

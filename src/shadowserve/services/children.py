@@ -123,7 +123,8 @@ def _find(target: str) -> Callable[..., Callable[[bytes], bytes]]:
 
 
 def answer(descriptor: str, target: str, *arguments: str) -> None:
-    connection, handle = Connection(int(descriptor)), _find(target)(*arguments)
+    connection = Connection(int(descriptor))
+    handle = _find(target)(*arguments)
     with contextlib.suppress(EOFError, ConnectionError):
         connection.send_bytes(b"")
         while True:

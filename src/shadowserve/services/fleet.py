@@ -45,7 +45,8 @@ class Reporter:
         ):
             return False
         store.predictions.refresh()
-        shadows, traffic = notices.scorer(store.data).models, notices.rows_by_endpoint(store.data)
+        shadows = notices.scorer(store.data).models
+        traffic = notices.rows_by_endpoint(store.data)
         head = (store.source, socket.gethostname(), times.to_datetime(started), store.sealed())
         replicas.post(store.bucket, Replica(*head, not is_serving, shadows, traffic))
         self._posted = time.monotonic()
@@ -89,7 +90,8 @@ def traffic(data: Path) -> dict[str, RowCounts]:
     totals = notices.rows_by_endpoint(data)
     for replica in _others(data):
         for name, counts in replica.traffic.items():
-            total, mark = totals.get(name, RowCounts(0, 0, 0)), zlib.crc32(f"{replica.source}{counts.gateway}".encode())
+            total = totals.get(name, RowCounts(0, 0, 0))
+            mark = zlib.crc32(f"{replica.source}{counts.gateway}".encode())
             totals[name] = RowCounts(
                 total.gateway ^ mark, total.answered + counts.answered, total.refused + counts.refused
             )

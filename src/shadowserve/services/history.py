@@ -62,7 +62,8 @@ def record(
         times.to_datetime(times.now()), action, champion.model, champion.threshold, release.id, reason, forced
     )
     if (bucket := shared_bucket()) is not None:
-        folder, content = f"history/{release.endpoint}", msgspec.json.encode(event)
+        folder = f"history/{release.endpoint}"
+        content = msgspec.json.encode(event)
         number = len(bucket.names(folder))
         while bucket.write_once(f"{folder}/{number:09d}.json", content) != content:
             number += 1

@@ -34,7 +34,7 @@ class Tls:
             ) from None
         files = {"certfile": self.certificate, "keyfile": self.key, "ca-certs": self.client_authority}
         options = [f"--ssl-{name}={path.resolve()}" for name, path in files.items() if path is not None]
-        return options + [f"--ssl-cert-reqs={int(ssl.CERT_REQUIRED)}"] * (self.client_authority is not None)
+        return options + ([f"--ssl-cert-reqs={int(ssl.CERT_REQUIRED)}"] if self.client_authority is not None else [])
 
 
 def _check_endpoints(project: Project) -> None:
@@ -44,7 +44,8 @@ def _check_endpoints(project: Project) -> None:
             f"There is no endpoint in {project.root / 'services'}. Write services/<name>.yaml with the line "
             'champion: {model: "name:1"}, or make a project with: shadowserve init'
         )
-    planner, problems = Planner(project, Catalog(project.data), on_device(project, None)), []
+    planner = Planner(project, Catalog(project.data), on_device(project, None))
+    problems = []
     for name in project.endpoints():
         try:
             planner.plan(name)
@@ -71,7 +72,8 @@ def _address(host: str, port: int) -> str:
 
 
 def serve(project: Project, host: str, port: int, workers: int, tls: Tls | None) -> NoReturn:
-    address, options = _address(host, port), [] if tls is None else tls.options()
+    address = _address(host, port)
+    options = [] if tls is None else tls.options()
     shared_bucket()  # refuses settings that could never work
     _check_endpoints(project)
     print(

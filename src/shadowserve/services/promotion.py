@@ -65,7 +65,8 @@ def _place(entry: Any, placement: Mapping[str, object]) -> None:
 
 def _swap(document: Any, old: Role, new: Role) -> None:
     """The old champion takes the new one's place among the challengers. Each keeps its own device."""
-    champion, challengers = document["champion"], document.get("challengers") or []
+    champion = document["champion"]
+    challengers = document.get("challengers") or []
     placements = {
         entry["model"]: {key: entry[key] for key in Placement.__struct_fields__ if key in entry}
         for entry in (*challengers, *(document.get("split") or ()), champion)

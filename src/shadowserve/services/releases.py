@@ -56,7 +56,9 @@ class Planner:
     """Without `load`, models are checked on the CPU, which leaves a GPU to the gateway."""
 
     def __init__(self, project: Project, catalog: Catalog, load: Load | None = None) -> None:
-        self.project, self.catalog, self._load = project, catalog, load or on_device(project, "cpu")
+        self.project = project
+        self.catalog = catalog
+        self._load = load or on_device(project, "cpu")
 
     def plan(self, name: str, service: Service | None = None) -> Loaded:
         """The release that an endpoint's file asks for. A challenger that is broken does not stop it."""
@@ -119,7 +121,8 @@ class Planner:
         return self._checked(release, endpoint, {name: self._load(name, release.placement(name)) for name in live})
 
     def _endpoint(self, name: str, service: Service, champion: Model) -> EndpointRecord:
-        recorded, wanted = self.catalog.endpoint(name), fit.own_record(name, champion)
+        recorded = self.catalog.endpoint(name)
+        wanted = fit.own_record(name, champion)
         if service.task is not None or (recorded is not None and recorded.has_candidates):
             wanted = wanted if service.task is None else EndpointRecord(name, service.task, ())
             check_unchanged(recorded or wanted, wanted)

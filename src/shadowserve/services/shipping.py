@@ -17,7 +17,8 @@ _WHEEL = "Wheel-Version: 1.0\nGenerator: shadowserve\nRoot-Is-Purelib: true\nTag
 
 def _write_wheel(folder: Path) -> Path:
     """It is on no index, and may have been installed from a checkout."""
-    own, package = metadata.distribution("shadowserve"), Path(__file__).resolve().parents[1]
+    own = metadata.distribution("shadowserve")
+    package = Path(__file__).resolve().parents[1]
     paths = (path for path in package.rglob("*") if path.is_file())
     named = {path.relative_to(package.parent): path for path in paths}
     files = {

@@ -71,7 +71,8 @@ class Status(msgspec.Struct, frozen=True):
 def _latency(workers: Sequence[notices.WorkerNotice], name: str) -> Latency | None:
     histograms = (item for worker in workers for item in worker.tallies.histograms.get("request_seconds", {}).items())
     buckets = [counts for key, (counts, _) in histograms if key.startswith(f"{name}\t")]
-    running, bounds = list(accumulate(map(sum, zip(*buckets, strict=True)))), [*notices.SECONDS, math.inf]
+    running = list(accumulate(map(sum, zip(*buckets, strict=True))))
+    bounds = [*notices.SECONDS, math.inf]
     if not any(running):
         return None
     return Latency(*(bounds[bisect_left(running, share * running[-1])] for share in (0.5, 0.99)))
@@ -128,7 +129,8 @@ class _Inquiry:
 
     def endpoint(self, name: str, own: Totals) -> EndpointStatus:
         notice = next((worker.endpoints[name] for worker in self._workers if name in worker.endpoints), None)
-        (release, problem), latency = self._release(name, notice), _latency(self._workers, name)
+        (release, problem) = self._release(name, notice)
+        latency = _latency(self._workers, name)
         if release is None:
             return EndpointStatus(name, None, problem, own.logged, own.labels, [], latency)
         groups = {"champion": [release.champion], "split": release.split, "challenger": release.challengers}
@@ -158,7 +160,8 @@ def status(project: Project) -> Status:
     except Exception as error:  # status must work when nothing else does
         problems.append(f"The journal cannot be sealed: {error}")
     try:
-        counted, inquiry = totals(store, project.endpoints()), _Inquiry(project, store, workers)
+        counted = totals(store, project.endpoints())
+        inquiry = _Inquiry(project, store, workers)
         endpoints = [inquiry.endpoint(name, own) for name, own in counted.items()]
     except Exception as error:
         problem = f"Its log cannot be read: {error}"

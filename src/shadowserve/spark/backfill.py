@@ -51,7 +51,8 @@ def backfill(cluster: SparkCluster, project: Project, endpoint: str, model: str,
         shares = mirror.shares_by_model(store.catalog.releases()).get(model, {})
         own = _files(project.root, f"models/{model.replace(':', '/')}/*", f"services/{endpoint}.y*ml")
         sent = cluster.context.broadcast((own, _files(store.data, "catalog/*/*.json")))
-        data, address = store.data, store.bucket.address if store.bucket else None
+        data = store.data
+        address = store.bucket.address if store.bucket else None
 
         def work(index: int, connection: duckdb.DuckDBPyConnection) -> Iterator[tuple[int, int]]:
             with _copy(*sent.value) as copy, contextlib.closing(ScorerPool(copy)) as pool:

@@ -54,7 +54,8 @@ class Selection:
         for file, size in table.files(self._own).items():
             groups.setdefault(self.bytes // _SHARD_BYTES, []).append(file)
             self.bytes += size
-        address, where = table.bucket.address if table.bucket else None, f"{self._own} AND {condition}"
+        address = table.bucket.address if table.bucket else None
+        where = f"{self._own} AND {condition}"
         self.pieces += (partial(_read, name, columns, where, files, address) for files in groups.values())
         return bool(groups)
 

@@ -51,7 +51,8 @@ def shuffled(rdd: Any, key: str | None, count: int) -> Any:
         with task_database() as connection:
             for name, table in _gathered(named):
                 homes = connection.from_arrow(table).select(f"(hash({key}) % {count})::INTEGER").to_arrow_table()[0]
-                table, sizes = table.take(np.argsort(homes, kind="stable")), np.bincount(homes)
+                table = table.take(np.argsort(homes, kind="stable"))
+                sizes = np.bincount(homes)
                 for home, end in enumerate(sizes.cumsum().tolist()):
                     if sizes[home]:
                         yield home, (name, _packed(table[end - sizes[home] : end]))
@@ -83,7 +84,9 @@ class SparkShards(Shards):
     """`kept` collects what is cached, for its owner to free."""
 
     def __init__(self, rdd: Any, schemas: Mapping[str, pa.Schema], kept: list[Any]) -> None:
-        self._rdd, self._layout, self._kept = rdd, _Layout(schemas), kept
+        self._rdd = rdd
+        self._layout = _Layout(schemas)
+        self._kept = kept
 
     def define(self, sql: str, parameters: Sequence[object] = ()) -> None:
         self._layout.definitions.append((sql, parameters))

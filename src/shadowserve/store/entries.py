@@ -59,7 +59,8 @@ def _features(entries: Sequence[Entry]) -> pa.Array:
 def as_table(store: Store, entries: Sequence[Entry]) -> pa.Table:
     """The rows take the sequence numbers that follow those already sealed."""
     sizes = [len(entry.ids) for entry in entries]
-    first, owner = store.sealed(), pa.array(np.repeat(np.arange(len(entries)), sizes))
+    first = store.sealed()
+    owner = pa.array(np.repeat(np.arange(len(entries)), sizes))
     columns = {"features": _features(entries)}
     for name, read in _COLUMNS.items():
         parts, kind = list(map(read, entries)), PREDICTIONS.field(name).type

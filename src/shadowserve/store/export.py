@@ -75,13 +75,14 @@ def write_with_fields(
     rewrite: Callable[[Iterable[Row]], Iterable[Row]] | None = None,
 ) -> int:
     """Write some columns of SQL, and then a column for each field of the rows named `answers` in `source`."""
-    count = rows_at_once(connection, _BATCH_ROWS)
+    count, folder = rows_at_once(connection, _BATCH_ROWS), spill_folder(connection)
     reader = connection.sql(f"SELECT {', '.join(columns.values())}, answers.features FROM {source}").to_arrow_reader(
         count
     )
-    types, fields = dict(zip(columns, reader.schema.types, strict=False)), Fields()
+    types = dict(zip(columns, reader.schema.types, strict=False))
+    fields = Fields()
     # A field's type is known only once every row has been seen, so the rows wait on the disk.
-    with tempfile.TemporaryFile(dir=spill_folder(connection)) as waiting:
+    with tempfile.TemporaryFile(dir=folder) as waiting:
         batches = 0
         for batch in reader:
             documents = batch.columns[-1].to_pylist()

@@ -51,7 +51,8 @@ def class_names(labels: pa.ChunkedArray, endpoint: EndpointRecord, mapping: Mapp
         text = "" if value is None or value != value else as_text(value).strip()
         text = translations.get(class_key(text), text) if text else text
         names.append(_class_name(text, endpoint) if text else None)
-        unknown += [f'"{text[:40]}"'] * bool(text and names[-1] is None)
+        if text and names[-1] is None:
+            unknown.append(f'"{text[:40]}"')
     if unknown:
         wanted = f"one of the classes {listing(endpoint.classes)}" if endpoint.classes else "a number"
         wanted = "a candidate's id, a JSON list of ids or an object of grades" if endpoint.has_candidates else wanted
@@ -170,7 +171,8 @@ def _import(store: Store, endpoint: EndpointRecord, given: pa.Table, origin: str
             return Imported(counts, None, lookalike)
         # An import is later than the one before it, whatever the clock says.
         latest = connection.execute("SELECT coalesce(epoch_us(max(received)), 0) FROM imports").fetchall()[0][0]
-        name, now = uuid.uuid4().hex[:8], pa.scalar(max(times.now(), latest + 1), TIME)
+        name = uuid.uuid4().hex[:8]
+        now = pa.scalar(max(times.now(), latest + 1), TIME)
         columns = {"source": name, "endpoint": endpoint.name, "origin": origin, "received": now}
         rows = {column: pa.repeat(value, len(fresh)) for column, value in columns.items()}
         rows |= {"sequence": pa.arange(0, len(fresh)), "id": fresh["id"], "label": fresh["label"]}

@@ -46,15 +46,21 @@ def mirrored(rows: pa.Table | pa.RecordBatch, model: str, shares: Mapping[str, f
 def pending_by_source(store: Store, endpoints: Collection[str]) -> dict[str, Counter[tuple[str, str]]]:
     """For each machine, how many sealed rows are yet to be scored, by endpoint and model."""
     releases = {key: release for key, release in store.catalog.releases().items() if release.endpoint in endpoints}
-    shares, found = shares_by_model(releases), dict[str, Counter[tuple[str, str]]]()
-    for source in {store.source, *(one.source for one in replicas(store.bucket))} if shares else ():
-        counts, sealed = found.setdefault(source, Counter()), store.sealed(source)
-        for model, own in shares.items() if sealed else ():
-            if (start := store.scores.mark(scored_mark(source, model)) or 0) < sealed:
-                predicate = f"source = {quoted(source)} AND sequence >= {start} AND {among('release', own)}"
-                for batch in store.predictions.scan(COLUMNS, predicate):
-                    for one in batch["release"].filter(mirrored(batch, model, own) > 0).value_counts().to_pylist():
-                        counts[releases[one["values"]].endpoint, model] += one["counts"]
+    shares = shares_by_model(releases)
+    found = dict[str, Counter[tuple[str, str]]]()
+    if shares:
+        for source in {store.source, *(one.source for one in replicas(store.bucket))}:
+            counts = found.setdefault(source, Counter())
+            sealed = store.sealed(source)
+            if sealed:
+                for model, own in shares.items():
+                    if (start := store.scores.mark(scored_mark(source, model)) or 0) < sealed:
+                        predicate = f"source = {quoted(source)} AND sequence >= {start} AND {among('release', own)}"
+                        for batch in store.predictions.scan(COLUMNS, predicate):
+                            for one in (
+                                batch["release"].filter(mirrored(batch, model, own) > 0).value_counts().to_pylist()
+                            ):
+                                counts[releases[one["values"]].endpoint, model] += one["counts"]
     return found
 
 

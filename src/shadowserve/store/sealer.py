@@ -77,7 +77,8 @@ def _read_segment(store: Store, path: Path, start: int, is_finished: bool, batch
 
 
 def _learn_releases(store: Store, batch: _Batch) -> bool:
-    known, batch.known_releases = batch.known_releases, set(store.catalog.releases())
+    known = batch.known_releases
+    batch.known_releases = set(store.catalog.releases())
     return known != batch.known_releases
 
 
@@ -93,7 +94,10 @@ def _segments(slot: Path) -> list[Path]:
 
 def _seal_once(store: Store, limits: dict[Path, int]) -> tuple[int, bool]:
     """One commit. Gives the rows sealed, and whether every slot has been read up to its limit."""
-    batch, marks, finished, is_done = _Batch(set()), {}, [], True
+    batch = _Batch(set())
+    marks = {}
+    finished = []
+    is_done = True
     for slot, limit in limits.items():
         name = f"journal:{store.source}:{slot.name}"
         before = position = store.predictions.mark(name) or 0
@@ -107,7 +111,8 @@ def _seal_once(store: Store, limits: dict[Path, int]) -> tuple[int, bool]:
             if not is_read:
                 is_done &= position >= limit or batch.room > 0
                 break
-            finished += [path] * (not is_last)
+            if not is_last:
+                finished.append(path)
         if position != before:
             marks[name] = position
     rows = as_table(store, batch.entries) if batch.entries else PREDICTIONS.empty_table()
@@ -121,7 +126,9 @@ def _seal_once(store: Store, limits: dict[Path, int]) -> tuple[int, bool]:
 
 def seal(store: Store) -> int:
     """Seal at least everything that was answered before this call. Returns how many rows that took."""
-    rows, is_done, limits = 0, not journal.slots(store.data), dict[Path, int]()
+    rows = 0
+    is_done = not journal.slots(store.data)
+    limits = dict[Path, int]()
     while not is_done:
         with store.predictions.writing():
             if not limits:

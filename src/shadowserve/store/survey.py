@@ -30,7 +30,7 @@ class Survey:
         recent = f"received >= {moment(min(scope.since for scope in scopes.values()))}"
         for name, table in zip(("predictions", "scores", "imports", "draws"), store.tables, strict=True):
             # A label may have come long before its row, and a gap between imports says when the next is due.
-            own = among("endpoint", scopes) + f" AND {recent}" * (name in ("predictions", "scores"))
+            own = among("endpoint", scopes) + (f" AND {recent}" if name in ("predictions", "scores") else "")
             connection.execute(f"CREATE VIEW all_{name} AS FROM {relation(connection, table, own)} WHERE {own}")
         self._sizes = dict(connection.execute("SELECT endpoint, count(*) FROM all_predictions GROUP BY 1").fetchall())
         connection.execute("CREATE TABLE latest (endpoint TEXT, features TEXT, entity TEXT, received TIMESTAMPTZ)")
@@ -73,7 +73,8 @@ class Survey:
     def views(self, endpoint: str) -> Iterator[duckdb.DuckDBPyConnection]:
         """`predictions`, `scores`, `imports`, and the last `requests` with their features. One for each thread."""
         kind, source = ("TABLE", "some") if endpoint in self._copied else ("VIEW", "all")
-        own, recent = f"endpoint = {quoted(endpoint)}", f"received >= {moment(self._scopes[endpoint].since)}"
+        own = f"endpoint = {quoted(endpoint)}"
+        recent = f"received >= {moment(self._scopes[endpoint].since)}"
         with self._connection.cursor() as connection:
             connection.execute(
                 f"""SET TimeZone = 'UTC'; SET enable_progress_bar = false;

@@ -94,8 +94,9 @@ class Table:
                 DeltaTable.create(
                     place, schema, mode="ignore", partition_by="day", configuration=_SETTINGS, storage_options=options
                 )
-                for path in () if self.bucket else (*self.path.rglob("*"), self.path, self.path.parent):
-                    disk.sync(path)
+                if not (self.bucket):
+                    for path in (*self.path.rglob("*"), self.path, self.path.parent):
+                        disk.sync(path)
             return DeltaTable(place, storage_options=options)
 
     def refresh(self) -> None:
@@ -197,7 +198,9 @@ class Store:
     """Making one needs no network. `exchange` brings the catalog level with a shared store's."""
 
     def __init__(self, data: Path) -> None:
-        self.data, self.catalog, self.source = data, Catalog(data), journal.source(data)
+        self.data = data
+        self.catalog = Catalog(data)
+        self.source = journal.source(data)
         self.bucket, self.exchange = shared_bucket(), exchange_for(data)
         self.predictions = Table(data, "predictions", PREDICTIONS, self.bucket)
         self.scores = Table(data, "scores", SCORES, self.bucket)

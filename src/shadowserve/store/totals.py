@@ -33,7 +33,8 @@ class Totals:
 
 
 def totals(store: Store, endpoints: Collection[str]) -> dict[str, Totals]:
-    found, own = {name: Totals() for name in endpoints}, among("endpoint", endpoints)
+    found = {name: Totals() for name in endpoints}
+    own = among("endpoint", endpoints)
     if not found:
         return found
     store.refresh()

@@ -50,15 +50,16 @@ def compact(table: Table, most_today: int = _SMALL_FILES_TODAY) -> None:
 
 def expire(store: Store, keep_days: Mapping[str, float]) -> None:
     """Drop what each endpoint received longer ago than it keeps."""
-    for table in store.tables if keep_days else ():
-        with table.writing():
-            table.refresh()
-            for endpoint, days in keep_days.items():
-                predicate = (
-                    f"endpoint = {quoted(endpoint)} AND received < {moment(times.now() - int(days * times.DAY))}"
-                )
-                if table.files(predicate):
-                    table.retrying(partial(table.delete, predicate))
+    if keep_days:
+        for table in store.tables:
+            with table.writing():
+                table.refresh()
+                for endpoint, days in keep_days.items():
+                    predicate = (
+                        f"endpoint = {quoted(endpoint)} AND received < {moment(times.now() - int(days * times.DAY))}"
+                    )
+                    if table.files(predicate):
+                        table.retrying(partial(table.delete, predicate))
 
 
 def sweep(store: Store) -> None:

@@ -53,8 +53,9 @@ class _Tally:
         self._weights += counts if weights is None else np.bincount(cells, weights, 4)
         self._scores.add(scores, is_positive, weights)
         self._is_probability = self._is_probability and scores.min() >= 0 and scores.max() <= 1
-        for name, losses in _losses(is_positive, scores).items() if self._is_probability else ():
-            self._losses[name] += float(losses.sum()) if weights is None else dot(losses, weights)
+        if self._is_probability:
+            for name, losses in _losses(is_positive, scores).items():
+                self._losses[name] += float(losses.sum()) if weights is None else dot(losses, weights)
 
     def merge(self, other: Self) -> None:
         self._scores.merge(other._scores)
@@ -84,7 +85,8 @@ class _Tally:
             )
         else:
             values |= dict(zip(_RANKINGS, (ranks.auc, ranks.average_precision, ranks.ks), strict=True))
-        total, has_losses = float(weights.sum()), self._is_probability and weights.any()
+        total = float(weights.sum())
+        has_losses = self._is_probability and weights.any()
         for name, loss in self._losses.items():
             values[name] = (
                 loss / total if has_losses else "the scores are not probabilities" if total else "there are no rows"
@@ -96,10 +98,11 @@ class _Tally:
             yield from ((name, effect.take(cells)) for name, effect in effects.items())
             if ranks is not None:
                 yield from ranks.influence(is_positive, scores)
-            for name, losses in _losses(is_positive, scores).items() if has_losses else ():
-                losses -= self._losses[name] / total
-                losses *= 1 / total
-                yield name, losses
+            if has_losses:
+                for name, losses in _losses(is_positive, scores).items():
+                    losses -= self._losses[name] / total
+                    losses *= 1 / total
+                    yield name, losses
 
         def details(with_curves: bool) -> dict[str, Any]:
             found: dict[str, Any] = {"confusion": dict(zip(CELLS[::-1], self._counts[::-1].tolist(), strict=True))}

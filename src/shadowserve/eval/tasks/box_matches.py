@@ -54,7 +54,9 @@ def match(
     truth: Any, found: Any, true_boxes: Numbers, boxes: Boxes, places: tuple[Positions, Positions], level: float
 ) -> Matches:
     matcher = COCOeval(truth, found, "bbox")
-    matcher.params.iouThrs, matcher.params.areaRng, matcher.params.maxDets = np.append(_LEVELS, level), [[0, 2]], [100]
+    matcher.params.iouThrs = np.append(_LEVELS, level)
+    matcher.params.areaRng = [[0, 2]]
+    matcher.params.maxDets = [100]
     matcher.evaluate()
     parts = [one for one in matcher.evalImgs if one is not None]
     lines = np.array([number - 1 for one in parts for number in one["dtIds"]], np.intp)
@@ -62,7 +64,9 @@ def match(
         np.hstack([np.zeros((11, 0)), *(one[key] for one in parts)]) for key in ("dtMatches", "dtIgnore")
     )
     order = np.lexsort((-boxes.confidences[lines], places[1][lines]))
-    lines, partners, counts = lines[order], partners[:, order].astype(np.intp), ignored[:, order] == 0
+    lines = lines[order]
+    partners = partners[:, order].astype(np.intp)
+    counts = ignored[:, order] == 0
     shared = overlaps(boxes.boxes[lines], np.vstack([np.zeros(4), true_boxes])[partners[-1]])
     return Matches(
         places[0][lines],

@@ -31,7 +31,8 @@ _NO_BOXES = "no image has a box"
 
 def _average_precision(hits: Numbers, misses: Numbers, true: float) -> tuple[Numbers, Numbers, Numbers]:
     """For one class, at each level: the figure, how each box's weight raises it, and how a true box's lowers it."""
-    right, flagged = hits.cumsum(axis=1), np.maximum((hits + misses).cumsum(axis=1), 1e-300)
+    right = hits.cumsum(axis=1)
+    flagged = np.maximum((hits + misses).cumsum(axis=1), 1e-300)
     precision = right / flagged
     best = np.maximum.accumulate(np.pad(precision, ((0, 0), (0, 1)))[:, ::-1], axis=1)[:, ::-1]
     values = np.array(
@@ -54,8 +55,10 @@ class _Detector:
     def _averages(self, found: Matches, weights: Numbers) -> tuple[dict[str, Numbers], dict[str, Numbers]]:
         """By class, the average precision at each level; and for each mean of those, each image's influence."""
         images, classes = self._true
-        totals, by_class = np.bincount(classes, weights[images], len(self._classes)), {}
-        effects, losses = np.zeros((10, len(found.images))), np.zeros((10, len(self._classes)))
+        totals = np.bincount(classes, weights[images], len(self._classes))
+        by_class = {}
+        effects = np.zeros((10, len(found.images)))
+        losses = np.zeros((10, len(self._classes)))
         for kind in np.flatnonzero(totals).tolist():
             own = np.arange(*np.searchsorted(found.classes, [kind, kind + 1]))
             own = own[weights[found.images[own]] > 0]
@@ -75,8 +78,10 @@ class _Detector:
         return by_class, influences
 
     def summarise(self, model: Judged, positions: Positions, weights: Numbers) -> Summary:
-        found, each = self._matches[model.name], self._by_image(positions, weights)
-        is_kept, true = found.confidences >= model.cut, self._by_image(self._true[0])
+        found = self._matches[model.name]
+        each = self._by_image(positions, weights)
+        is_kept = found.confidences >= model.cut
+        true = self._by_image(self._true[0])
         hits, misses, shared = (
             self._by_image(found.images, one * is_kept)
             for one in (found.hits[-1], found.misses[-1], found.hits[-1] * found.overlaps)
@@ -90,7 +95,8 @@ class _Detector:
         by_class, influences = self._averages(found, each)
 
         def details() -> dict[str, Any]:
-            order, cuts = np.argsort(found.confidences), stops(found.confidences[each[found.images] > 0])
+            order = np.argsort(found.confidences)
+            cuts = stops(found.confidences[each[found.images] > 0])
             right, wrong = (
                 Pile(found.confidences[order], (one[-1] * each[found.images])[order]).at_or_above(cuts)
                 for one in (found.hits, found.misses)
@@ -126,7 +132,8 @@ def read(path: Path, options: TableOptions) -> Units:
     """`path` has the true boxes, and each score is the file of one model's."""
     if not 0 < options.iou < 1:
         raise DataError(f"--iou lies between 0 and 1, and {options.iou:g} does not.")
-    truth, models = read_boxes(path), {name: read_boxes(Path(name)) for name in options.scores}
+    truth = read_boxes(path)
+    models = {name: read_boxes(Path(name)) for name in options.scores}
     names = truth.fields[0].to_pylist()
     # In COCO's order, which settles ties.
     fields = truth.fields.take(sorted(range(len(names)), key=lambda at: (len(names[at] or ""), names[at] or "")))
@@ -139,7 +146,8 @@ def read(path: Path, options: TableOptions) -> Units:
         class_key(name): name
         for name in (*truth.class_names.values(), *(truth.class_names.get(one, one) for one in truth.classes))
     }
-    classes, strangers = {key: at for at, key in enumerate(known)}, set[str]()
+    classes = {key: at for at, key in enumerate(known)}
+    strangers = set[str]()
 
     def places(boxes: Boxes, name: str) -> tuple[Positions, Positions]:
         if unknown := [image for image in dict.fromkeys(boxes.images) if image not in images]:
@@ -151,7 +159,9 @@ def read(path: Path, options: TableOptions) -> Units:
         kinds = [classes.setdefault(keys[one], len(classes)) for one in boxes.classes]
         return np.array([images[one] for one in boxes.images], np.intp), np.array(kinds, np.intp)
 
-    true, placed, matches = places(truth, path.name), {name: places(one, name) for name, one in models.items()}, {}
+    true = places(truth, path.name)
+    placed = {name: places(one, name) for name, one in models.items()}
+    matches = {}
     with contextlib.redirect_stdout(io.StringIO()):  # pycocotools reports its progress there
         for name, boxes in models.items():
             if not np.isfinite(boxes.confidences).all():
@@ -161,13 +171,13 @@ def read(path: Path, options: TableOptions) -> Units:
             pair = (as_coco(len(names), len(classes), *one) for one in ((truth, true), (boxes, placed[name])))
             matches[name] = match(next(pair), next(pair), truth.boxes, boxes, placed[name], options.iou)
     counted = true[0][~truth.is_crowd], true[1][~truth.is_crowd]
-    detector, everywhere = (
-        _Detector(matches, counted, len(names), [known.get(key, key) for key in classes]),
-        np.ones(len(names), bool),
+    detector = _Detector(matches, counted, len(names), [known.get(key, key) for key in classes])
+    everywhere = np.ones(len(names), bool)
+    warnings = (
+        [f"{path.name} has no box of the classes {listing(sorted(strangers))}, so boxes of those are all wrong."]
+        if (strangers)
+        else []
     )
-    warnings = [
-        f"{path.name} has no box of the classes {listing(sorted(strangers))}, so boxes of those are all wrong."
-    ] * bool(strangers)
     return Units(
         UnitTask(METRICS, "map", detector.summarise),
         fields,

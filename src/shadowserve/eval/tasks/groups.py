@@ -71,7 +71,7 @@ def _relevance(file: TableFile, table: pa.Table, options: TableOptions) -> Numbe
 def _keys(file: TableFile, table: pa.Table, options: TableOptions, with_ids: bool) -> pa.Array:
     if options.group is None:
         raise DataError(f"--task {options.task} needs --group, the column that says whose candidate each row is.")
-    names = [options.group, *[options.id or "id"] * with_ids]
+    names = [options.group, *([options.id or "id"] if with_ids else [])]
     parts = [pc.utf8_trim_whitespace(read_ids(table[file.require(name)], file.name)) for name in names]
     if any(part.null_count for part in parts):
         raise DataError(f"Every row of {file.name} needs a value in {' and '.join(names)}.")
@@ -85,17 +85,16 @@ def read_groups(path: Path, options: TableOptions) -> tuple[Groups, pa.Table, ND
     if not len(table):
         raise DataError(f"{file.name} has no rows.")
     coded = _keys(file, table, options, False).dictionary_encode()
-    group, count = coded.indices.to_numpy().astype(np.intp), len(coded.dictionary)
+    group = coded.indices.to_numpy().astype(np.intp)
+    count = len(coded.dictionary)
     unoffered, is_labelled = [np.zeros(0)] * count, np.zeros(count, bool)
     if options.labels is None:
         relevance = _relevance(file, table, options)
     else:
         given = (other := TableFile(options.labels, [options.group or "", options.label_column])).read()
-        grades, ours, theirs = (
-            _relevance(other, given, options),
-            _keys(file, table, options, True),
-            _keys(other, given, options, True),
-        )
+        grades = _relevance(other, given, options)
+        ours = _keys(file, table, options, True)
+        theirs = _keys(other, given, options, True)
         if len(set(zip(theirs.to_pylist(), np.nan_to_num(grades).tolist(), strict=True))) > len(theirs.unique()):
             raise DataError(f"{other.name} gives one candidate two different labels.")
         relevance = np.append(grades, np.nan)[pc.index_in(ours, theirs).fill_null(len(theirs)).to_numpy()]

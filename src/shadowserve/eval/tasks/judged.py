@@ -84,7 +84,9 @@ def read(path: Path, options: TableOptions) -> Units:
     if judge.classes and good is None:
         raise DataError(f"Say with --good which of the judge's classes is the wanted one: {listing(judge.classes)}.")
     columns = [file.require(name) for name in options.label_columns]
-    table, verdicts, people = file.read([] if judge.classes else columns), {}, {}
+    table = file.read([] if judge.classes else columns)
+    verdicts = {}
+    people = {}
     for at, name in enumerate(options.scores):
         verdicts[name] = _quality(judge, judged(judge, file, table, name)["prediction"], good, judge.name)
         people[name] = (

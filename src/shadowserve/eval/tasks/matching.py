@@ -25,11 +25,9 @@ def task(groups: Groups) -> UnitTask:
     has_match, choices = groups.relevant > 0, {}
     for model in groups.scores:
         order, scores = groups.ordered(model)
-        best, is_right, firsts = (
-            np.full(groups.count, -np.inf),
-            np.zeros(groups.count, bool),
-            run_starts(groups.group[order]),
-        )
+        best = np.full(groups.count, -np.inf)
+        is_right = np.zeros(groups.count, bool)
+        firsts = run_starts(groups.group[order])
         owners = groups.group[order[firsts]]
         best[owners], is_right[owners] = scores[firsts], groups.relevance[order[firsts]] > 0
         choices[model] = best, is_right

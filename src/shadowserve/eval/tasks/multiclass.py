@@ -24,7 +24,8 @@ class _Tally:
     def __init__(self, classes: tuple[str, ...]) -> None:
         self._classes, self._size = classes, len(classes)
         # By class: the hits, the labels and the predictions.
-        self._counts, self._weights = np.zeros((3, self._size), np.int64), np.zeros((3, self._size))
+        self._counts = np.zeros((3, self._size), np.int64)
+        self._weights = np.zeros((3, self._size))
         self._cells = Counter[int]()  # most cells of a large matrix are empty
 
     def add(self, labels: Numbers, scores: Numbers, weights: Numbers | None) -> None:

@@ -17,7 +17,8 @@ class _Stops:
     """Counts the stops at or below each score. A table of equal buckets gets near, which a search is slow to do."""
 
     def __init__(self, stops: Numbers) -> None:
-        self._stops, self._range = np.append(stops, np.nan), (stops[0], stops[-1])
+        self._stops = np.append(stops, np.nan)
+        self._range = (stops[0], stops[-1])
         self._scale = _BUCKETS_PER_STOP * len(stops) / max(float(stops[-1] / 2 - stops[0] / 2), 1e-290)
         self._first = np.cumsum(np.bincount(self._bucket(stops) + 1), dtype=np.int32)
 
@@ -56,7 +57,8 @@ class _Steps:
 
 def _steps(own: Pile, others: Pile, start: int) -> _Steps:
     stops = own.scores[start : start + _STOPS_AT_ONCE]
-    first, last = np.searchsorted(others.scores, stops[0]), np.searchsorted(others.scores, stops[-1], "right")
+    first = np.searchsorted(others.scores, stops[0])
+    last = np.searchsorted(others.scores, stops[-1], "right")
     at = first + np.searchsorted(others.scores[first:last], stops)
     misses = others.weight_from(at)
     tied = np.flatnonzero(others.scores.take(at, mode="clip") == stops)
@@ -110,7 +112,8 @@ class Ranking:
         self._gives *= [[scales[1] / negative, 1 / positive], [scales[0] / positive, 1 / positive]]
 
     def influence(self, is_positive: NDArray[np.bool_], scores: Numbers) -> Iterator[tuple[str, Numbers]]:
-        scores, classes = round_down(scores, self._dropped_bits), is_positive.view(np.uint8)
+        scores = round_down(scores, self._dropped_bits)
+        classes = is_positive.view(np.uint8)
         yield "ks", self._ks_effects.take(2 * classes + (scores >= self._ks_cut))
         passed = self._stops.passed(scores)
         auc, precision = self._gives.reshape(-1, 2).take(2 * passed + classes, axis=0).T.copy()

@@ -42,7 +42,8 @@ def _reciprocal_rank(start: int, size: int, hits: int) -> float:
 def _figures(groups: Groups, model: str, top: int, best: tuple[Numbers, Numbers]) -> dict[str, OfSums | str]:
     order, scores = groups.ordered(model)
     group, relevance = groups.group[order], groups.relevance[order]
-    ranks, starts = _ranks(group), np.union1d(run_starts(group), run_starts(scores))
+    ranks = _ranks(group)
+    starts = np.union1d(run_starts(group), run_starts(scores))
     sizes, owner = np.diff(starts, append=len(group)), group[starts]
     gain, hits = (
         np.add.reduceat(values, starts) if len(starts) else values for values in (relevance, (relevance > 0) * 1.0)
@@ -54,15 +55,15 @@ def _figures(groups: Groups, model: str, top: int, best: tuple[Numbers, Numbers]
     def share(above: Numbers, below: Numbers) -> Numbers:
         return np.asarray(np.divide(above, below, out=np.zeros(groups.count), where=below > 0))
 
-    discounted, found = (
-        np.repeat(gain / sizes, sizes) / np.log2(ranks + 2),
-        total(np.repeat(hits / sizes, sizes) * (ranks < top)),
-    )
-    firsts, reciprocal = np.flatnonzero(hits)[run_starts(owner[hits > 0])], np.zeros(groups.count)
+    discounted = np.repeat(gain / sizes, sizes) / np.log2(ranks + 2)
+    found = total(np.repeat(hits / sizes, sizes) * (ranks < top))
+    firsts = np.flatnonzero(hits)[run_starts(owner[hits > 0])]
+    reciprocal = np.zeros(groups.count)
     reciprocal[owner[firsts]] = 1 / (ranks[starts[firsts]] + 1)
     for tie in firsts[hits[firsts] < sizes[firsts]]:
         reciprocal[owner[tie]] = _reciprocal_rank(ranks[starts[tie]], sizes[tie], int(hits[tie]))
-    positives, negatives = groups.total(groups.relevance > 0), groups.total(groups.relevance == 0)
+    positives = groups.total(groups.relevance > 0)
+    negatives = groups.total(groups.relevance == 0)
     # The ranks of the relevant candidates exceed their least possible sum by the pairs that are the wrong way round.
     wrong = np.bincount(owner, hits * (ranks[starts] + (sizes - 1) / 2), groups.count) - positives * (positives - 1) / 2
     return {

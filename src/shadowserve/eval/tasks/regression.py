@@ -19,8 +19,11 @@ class _Tally:
     def add(self, labels: Numbers, scores: Numbers, weights: Numbers | None) -> None:
         weights = np.ones(len(labels)) if weights is None else weights
         errors, part = scores - labels, _Tally()
-        part._weight, part._lowest, part._highest = float(weights.sum()), labels.min(), labels.max()
-        part._absolute, part._squared = float(np.abs(errors) @ weights), float(np.square(errors) @ weights)
+        part._weight = float(weights.sum())
+        part._lowest = labels.min()
+        part._highest = labels.max()
+        part._absolute = float(np.abs(errors) @ weights)
+        part._squared = float(np.square(errors) @ weights)
         part._mean = float(labels @ weights) / part._weight
         part._spread = float(np.square(labels - part._mean) @ weights)
         self.merge(part)
@@ -33,7 +36,8 @@ class _Tally:
         shift, together = other._mean - self._mean, self._weight + other._weight
         self._spread += other._spread + shift * shift * self._weight * other._weight / together
         self._mean, self._weight = self._mean + shift * other._weight / together, together
-        self._lowest, self._highest = min(self._lowest, other._lowest), max(self._highest, other._highest)
+        self._lowest = min(self._lowest, other._lowest)
+        self._highest = max(self._highest, other._highest)
 
     def finish(self, independent: bool) -> Summary:
         total, varies = self._weight, self._lowest < self._highest

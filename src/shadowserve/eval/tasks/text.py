@@ -52,7 +52,8 @@ def _figures(texts: Texts, wanted: Sequence[str], warnings: set[str]) -> Iterato
     for measure, own in _MEASURES.items():
         reason, is_asked = None, not own.keys().isdisjoint(wanted)
         if measure is text_metrics.bertscore:
-            reason, is_asked = None if texts.encoder else "it needs a model, given with --bertscore", True
+            reason = None if texts.encoder else "it needs a model, given with --bertscore"
+            is_asked = True
         elif wanted and not is_asked and measure is not text_metrics.edits:
             reason = "--metric does not name it"
         elif not is_asked and longest > min(_MOST_WORDS.get(name, math.inf) for name in own):
@@ -79,7 +80,8 @@ def read(path: Path, options: TableOptions) -> Units:
         references = _references(file, table, names)
     else:
         # Several lines with one id are several references.
-        given, by_id = (other := TableFile(options.labels, [*names, options.id or "id"])).read(), dict[str, list[str]]()
+        given = (other := TableFile(options.labels, [*names, options.id or "id"])).read()
+        by_id = dict[str, list[str]]()
         ours, theirs = (
             read_ids(rows[one.require(options.id or "id")], one.name).to_pylist()
             for one, rows in ((file, table), (other, given))
@@ -87,7 +89,10 @@ def read(path: Path, options: TableOptions) -> Units:
         for name, some in zip(theirs, _references(other, given, names), strict=True):
             by_id.setdefault(name, []).extend(some)
         references = [by_id.get(name, []) if name is not None else [] for name in ours]
-    is_labelled, warnings, figures, scored = np.array(list(map(bool, references))), set[str](), {}, {}
+    is_labelled = np.array(list(map(bool, references)))
+    warnings = set[str]()
+    figures = {}
+    scored = {}
     is_unspaced = any(text_metrics.is_unspaced(one) for some in references for one in some)
     for name in options.scores:
         outputs = [

@@ -139,7 +139,8 @@ def bertscore(texts: Texts) -> Figures:
     pairs = [(at, one) for at, output in enumerate(texts.outputs) for one in texts.references[at] if output and one]
     values = np.zeros(len(texts.outputs))
     if pairs:
-        outputs, references = [texts.outputs[at] for at, _ in pairs], [one for _, one in pairs]
+        outputs = [texts.outputs[at] for at, _ in pairs]
+        references = [one for _, one in pairs]
         try:
             scores = bert_score.score(outputs, references, name, int(layer) if layer.isdecimal() else None)[2]
         except OSError as error:

@@ -38,7 +38,8 @@ class ForestLayout:
         words = self._words = [0] * kernel.HEADER_WORDS
         outputs, counts = np.unique(forest.outputs, return_counts=True)
         words[kernel.WIDTH], words[kernel.IS_SINGLE] = forest.values.shape[1], forest.single
-        words[kernel.OUTPUT_COUNT], words[kernel.RUN_COUNT] = len(forest.bases), len(outputs)
+        words[kernel.OUTPUT_COUNT] = len(forest.bases)
+        words[kernel.RUN_COUNT] = len(outputs)
         words[kernel.BASES] = pool.add(forest.bases, np.float64)
         words[kernel.RUNS] = pool.add(np.column_stack([np.cumsum(counts), outputs]))
         words[kernel.SWEEP_FROM] = BLOCK + 1
@@ -104,14 +105,17 @@ class ForestLayout:
         self._depth = float(going.sum())
 
     def _lay_sweep(self) -> None:
-        forest, words, trees = self._forest, self._words, len(self._levels[0])
+        forest = self._forest
+        words = self._words
+        trees = len(self._levels[0])
         tree = np.zeros(len(forest.children), np.int64)
         tree[self._levels[0]] = np.arange(trees)
         for level in map(self._inner, self._levels):
             tree[forest.children[level]] = tree[level, None]
         order = np.concatenate(self._levels)
         order = order[np.argsort(tree[order], kind="stable")]
-        inner, leaves = self._inner(order), order[forest.children[order, 0] == LEAF]
+        inner = self._inner(order)
+        leaves = order[forest.children[order, 0] == LEAF]
         leaf_counts = np.bincount(tree[leaves], minlength=trees)
         if leaf_counts.max() > _MOST_LEAVES:
             return
@@ -139,7 +143,8 @@ class ForestLayout:
         if saved_per_row > 0:
             per_block = _SWEEP_PER_STEP * len(steps) + _SWEEP_PER_TREE * trees
             words[kernel.SWEEP_FROM] = min(max(math.ceil(per_block / saved_per_row), 2), BLOCK + 1)
-        words[kernel.PLANE_COUNT], words[kernel.PLANES] = (len(self._planes), self._pool.add(list(self._planes)))
+        words[kernel.PLANE_COUNT] = len(self._planes)
+        words[kernel.PLANES] = self._pool.add(list(self._planes))
         words[kernel.STEPS] = self._pool.add(steps)
         words[kernel.TREE_STEPS] = self._pool.add([0, *np.cumsum(np.bincount(tree[node], minlength=trees))])
         words[kernel.TREE_LEAVES] = self._pool.add(first_leaves)
@@ -153,7 +158,8 @@ class ForestLayout:
 
         A value and a threshold get their buckets by the same rising function, so the bound is exact.
         """
-        finite, last = thresholds[np.abs(thresholds) < 1e300], _BUCKETS_PER_THRESHOLD * len(thresholds) - 1
+        finite = thresholds[np.abs(thresholds) < 1e300]
+        last = _BUCKETS_PER_THRESHOLD * len(thresholds) - 1
         origin, end = (float(finite[0]), float(finite[-1])) if len(finite) else (0.0, 0.0)
         scale = last / max(end - origin, 1e-300)
         with np.errstate(over="ignore"):

@@ -23,7 +23,9 @@ def batches(rows: Mapping[int, Tensors], padding: Mapping[str, int], most: int, 
         shapes = tuple(tensor.shape for name, tensor in rows[index].items() if name not in padding)
         kinds.setdefault(shapes, []).append(index)
     for alike in kinds.values():
-        batch, tokens, size = list[int](), 0, sum(tensor.nbytes for tensor in rows[alike[0]].values())
+        batch = list[int]()
+        tokens = 0
+        size = sum(tensor.nbytes for tensor in rows[alike[0]].values())
         limit = most if on_gpu else min(most, _CPU_BYTES // size)
         for index in alike:
             length = _length(rows[index], padding)

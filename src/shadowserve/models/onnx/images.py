@@ -68,7 +68,8 @@ class ImageFeed:
 
     def __init__(self, port: Port, steps: ImageSteps) -> None:
         self._port, self._steps = port, steps
-        self.features, self.padding = [Input("image", "image")], dict[str, int]()
+        self.features = [Input("image", "image")]
+        self.padding = dict[str, int]()
         channels = len(steps.mean)
         self._channels_last = port.shape[0] not in (channels, None) or port.shape[2] == channels
         size = steps.crop or (steps.resize if isinstance(steps.resize, tuple) else (None, None))

@@ -37,7 +37,8 @@ class Network(ModelFile):
         self.named = all(port.width == 1 for port, _ in runner.columns)
         self.engine = f"ONNX on ONNX Runtime, on {opened.site.device if opened.site.on_gpu else 'the CPU'}"
         self._site, self._setup = opened.site, setup
-        self._is_heavy, self._may_stall = is_heavy or bool(runner.feeds), description.may_stall
+        self._is_heavy = is_heavy or bool(runner.feeds)
+        self._may_stall = description.may_stall
 
         embedding, outputs = setup.steps.embedding, runner.session.get_outputs()
         if embedding is not None and embedding not in (item.name for item in outputs):
@@ -47,7 +48,8 @@ class Network(ModelFile):
         numbers = [item.name for item in outputs if "float" in item.type or "double" in item.type]
         if len(labels) > 1 or not (labels or numbers):
             raise ModelError(f"its outputs are not a label with scores: {listing(item.name for item in outputs)}.")
-        self._scored, self._has_label = slice(len(labels), len(labels) + len(numbers)), bool(labels)
+        self._scored = slice(len(labels), len(labels) + len(numbers))
+        self._has_label = bool(labels)
         self._outputs = labels + numbers + ([] if embedding is None else [embedding])
         self._classes = description.classes(labels[0] if labels else None)
         with np.errstate(all="ignore"):
@@ -98,7 +100,7 @@ class Network(ModelFile):
         ):
             raise ModelError(
                 f"it gives {self._width} separate results ({listing(numbers)}), and an answer has one."
-                + " If one of them is an embedding, name it with --embedding." * several
+                + (" If one of them is an embedding, name it with --embedding." if several else "")
             )
         if self._classes is None and (self._width > 1 or self._are_probabilities):
             self._classes = tuple(map(str, range(max(self._width, 2))))
@@ -139,7 +141,8 @@ class Network(ModelFile):
     def _read(self, answer: Sequence[Any], rows: int) -> Matrix:
         """Per row: the label's position, the scores, and the embedding."""
         lines = np.empty((rows, 1 + self._width + self._embedded))
-        lines[:, 0], lines[:, 1 : 1 + self._width] = math.nan, self._scores(answer, rows)
+        lines[:, 0] = math.nan
+        lines[:, 1 : 1 + self._width] = self._scores(answer, rows)
         if self._has_label:
             lines[:, 0] = [self._positions.get(str(label), math.nan) for label in answer[0].ravel().tolist()]
         if self._embedded:

@@ -33,7 +33,8 @@ def _log_density(statistic: Element, value: Value) -> Value:
 def naive_bayes(context: Context) -> Prediction:
     context.function("classification")
     element, graph = context.element, context.graph
-    priors, threshold = _counts(element.child("BayesOutput"), context), element.number("threshold")
+    priors = _counts(element.child("BayesOutput"), context)
+    threshold = element.number("threshold")
     if not priors:
         raise ModelError("a BayesOutput has no counts.")
     floor = graph.constant(threshold).log()

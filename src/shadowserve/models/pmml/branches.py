@@ -57,7 +57,9 @@ class Branches:
         self.leaf_counts: list[int] = []  # per tree
         self._columns: dict[tuple[Value, bool], int] = {}
         self._roots = array("q")
-        self._leaf_ids, self._splits, self._thresholds = array("q"), array("q"), array("d")
+        self._leaf_ids = array("q")
+        self._splits = array("q")
+        self._thresholds = array("d")
         self._sets: dict[int, frozenset[float]] = {}
         self._count = 0
         self._ordered: dict[str, tuple[Field, int]] = {}  # in the present tree: numeric fields, with their columns
@@ -124,7 +126,8 @@ class Branches:
 
     def add(self, context: Context) -> None:
         root, tree = root_of(context), context.element
-        strategy, last = tree.choice("missingValueStrategy", STRATEGIES, "none"), keeps_last(tree)
+        strategy = tree.choice("missingValueStrategy", STRATEGIES, "none")
+        last = keeps_last(tree)
         if root.predicate is not True:
             root, below = Node(), root
             root.children = [below]
@@ -181,13 +184,13 @@ class Branches:
     def sums(self, context: Context, leaf_values: NDArray[np.float64]) -> list[Value]:
         """Over all trees, the sum of the line of `leaf_values` that belongs to the row's leaf."""
         at, left, unknown, column = np.array(self._splits, np.int64).reshape(-1, 4).T
-        children, columns = np.full((self._count, 3), LEAF), np.zeros(self._count, np.int64)
-        thresholds, values = np.zeros(self._count), np.zeros((self._count, leaf_values.shape[1]))
-        children[at], columns[at], thresholds[at] = (
-            np.column_stack([left, left + 1, unknown]),
-            column,
-            self._thresholds,
-        )
+        children = np.full((self._count, 3), LEAF)
+        columns = np.zeros(self._count, np.int64)
+        thresholds = np.zeros(self._count)
+        values = np.zeros((self._count, leaf_values.shape[1]))
+        children[at] = np.column_stack([left, left + 1, unknown])
+        columns[at] = column
+        thresholds[at] = self._thresholds
         values[self._leaf_ids] = leaf_values
         roots, bases = np.array(self._roots), np.zeros(leaf_values.shape[1])
         forest = Forest(

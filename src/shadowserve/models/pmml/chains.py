@@ -15,7 +15,8 @@ from shadowserve.models.pmml.segments import Ensemble, Member, only_where
 
 
 def _first_of(members: Sequence[Member]) -> Prediction:
-    predictions, conditions = [member.prediction for member in members], [member.chosen for member in members]
+    predictions = [member.prediction for member in members]
+    conditions = [member.chosen for member in members]
     if len({bool(prediction.classes) for prediction in predictions}) > 1:
         raise ModelError("some of the segments that can give its result have classes, and some do not.")
     graph = conditions[0].graph
@@ -47,7 +48,8 @@ def _first_of(members: Sequence[Member]) -> Prediction:
 def _output_where(members: Sequence[Member], name: str) -> Field:
     """An output of the first of some segments that was chosen; missing if none was."""
     fields = [member.prediction.outputs[name][name] for member in members]
-    graph, conditions = fields[0].graph, [member.chosen for member in members]
+    graph = fields[0].graph
+    conditions = [member.chosen for member in members]
     value = first_true(conditions, [field.cast(fields[0].type).value for field in fields])
     faults = [math.nan if field.fault is None else field.fault for field in fields]
     fault = graph.constant(first_true(conditions, faults)) if any(field.fault for field in fields) else None

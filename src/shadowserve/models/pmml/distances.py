@@ -42,7 +42,8 @@ class _Measure:
         usual = measure.choice("compareFunction", options, "absDiff")
         self._comparisons = [_comparison(field, field.choice("compareFunction", options, usual)) for field in fields]
         self._weights = [field.number("fieldWeight", 1) for field in fields]
-        self._points, self._missing_weights = np.asfortranarray(points), np.array(missing_weights)
+        self._points = np.asfortranarray(points)
+        self._missing_weights = np.array(missing_weights)
         tag = self._metric.tag
         self._power = self._metric.number("p-parameter") if tag == "minkowski" else _POWERS.get(tag, 1.0)
         self._binary: Sequence[Sequence[float]] | None = _SIMILARITIES.get(tag)
@@ -129,7 +130,8 @@ def _stored_points(
 
 def neighbours(context: Context) -> Prediction:
     element, graph = context.element, context.graph
-    training, inputs = element.child("TrainingInstances"), element.all("KNNInputs", "KNNInput")
+    training = element.child("TrainingInstances")
+    inputs = element.all("KNNInputs", "KNNInput")
     columns = {
         one["field"]: column_tag(one.get("column") or one["field"])
         for one in training.all("InstanceFields", "InstanceField")

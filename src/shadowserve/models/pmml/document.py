@@ -131,7 +131,8 @@ class Document(ModelFile):
                     and not output.get("segmentId")
                 ):
                     results[output["name"]] = "prediction"
-        fields, table = element.all("VerificationFields", "VerificationField"), element.table()
+        fields = element.all("VerificationFields", "VerificationField")
+        table = element.table()
         cells = {
             one["field"]: [row.get(column_tag(one.get("column") or one["field"])) or None for row in table]
             for one in fields

@@ -125,8 +125,10 @@ def _discretize(element: Element, scope: Scope, hint: str | None) -> Field:
 
 
 def _map_values(element: Element, scope: Scope, hint: str | None) -> Field:
-    pairs, output = element.all("FieldColumnPair"), column_tag(element["outputColumn"])
-    columns, fields = [column_tag(pair["column"]) for pair in pairs], [scope[pair["field"]] for pair in pairs]
+    pairs = element.all("FieldColumnPair")
+    output = column_tag(element["outputColumn"])
+    columns = [column_tag(pair["column"]) for pair in pairs]
+    fields = [scope[pair["field"]] for pair in pairs]
     rows = element.table()
     if not pairs or any(column not in row for row in rows for column in (*columns, output)):
         raise ModelError("a MapValues needs a FieldColumnPair, and each of its columns in every row.")
@@ -152,7 +154,9 @@ def _any_missing(fields: Sequence[Field]) -> Value:
 
 
 def _call(definition: Element, arguments: Sequence[Field], scope: Scope) -> Field:
-    name, calls, parameters = definition["name"], scope.shared.calls, definition.all("ParameterField")
+    name = definition["name"]
+    calls = scope.shared.calls
+    parameters = definition.all("ParameterField")
     if name in calls:
         raise ModelError(f"its functions call each other in a circle: {' -> '.join([*calls, name])}.")
     if len(parameters) != len(arguments):

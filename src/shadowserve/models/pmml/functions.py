@@ -64,7 +64,8 @@ def _average(*values: Value) -> Value:
 
 def median(matrix: Any) -> Any:
     """Each row's median of the values that are present."""
-    ordered, count = np.sort(matrix, axis=1), np.count_nonzero(matrix == matrix, axis=1)[:, None]
+    ordered = np.sort(matrix, axis=1)
+    count = np.count_nonzero(matrix == matrix, axis=1)[:, None]
     middle = np.take_along_axis(ordered, np.hstack([np.maximum(count - 1, 0) // 2, count // 2]), axis=1)
     return middle.mean(axis=1)
 

@@ -88,7 +88,8 @@ def _setting(context: Context, name: str, default: float) -> Operand:
 
 def _inverse_link(context: Context, margin: Value) -> Value:
     element = context.element
-    link, margin = element.choice("linkFunction", _LINKS), margin + _setting(context, "offset", 0)
+    link = element.choice("linkFunction", _LINKS)
+    margin = margin + _setting(context, "offset", 0)
     if link in ("power", "oddspower"):
         power = element.number("linkParameter")
         if link == "power":
@@ -104,7 +105,8 @@ def _inverse_link(context: Context, margin: Value) -> Value:
 def _hazard(context: Context, design: _Design) -> Value:
     """Cox regression's cumulative hazard at the row's end time."""
     element = context.element
-    tables, end = element.child("BaseCumHazardTables"), context[element["endTimeVariable"]].number()
+    tables = element.child("BaseCumHazardTables")
+    end = context[element["endTimeVariable"]].number()
 
     def baseline(table: Element) -> Value:
         cells = sorted((cell.number("time"), cell.number("cumHazard")) for cell in table.all("BaselineCell"))
@@ -140,7 +142,8 @@ def general_regression(context: Context) -> Prediction:
     if len(classes) < 2:
         raise ModelError("a GeneralRegressionModel that classifies must name two or more classes.")
     if kind == "ordinalMultinomial":
-        link, offset = (INVERSE_LINKS[element.choice("cumulativeLink", INVERSE_LINKS)], _setting(context, "offset", 0))
+        link = INVERSE_LINKS[element.choice("cumulativeLink", INVERSE_LINKS)]
+        offset = _setting(context, "offset", 0)
         probabilities = from_cumulative([link(design.margin(name) + offset) for name in classes[:-1]])
         return from_probabilities(dict(zip(classes, probabilities, strict=True)))
     references = references or [name for name in classes if name not in design.categories]

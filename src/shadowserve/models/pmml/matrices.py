@@ -20,7 +20,8 @@ def read_vector(holder: Element, size: int) -> list[float]:
         )
         if len(indices) != len(entries) or not all(index.is_integer() and 1 <= index <= size for index in indices):
             raise ModelError("a sparse array's indices do not fit its entries or its size.")
-        given, default = dict(zip(indices, entries, strict=True)), array.number("defaultValue", 0)
+        given = dict(zip(indices, entries, strict=True))
+        default = array.number("defaultValue", 0)
         vector = [given.get(index, default) for index in range(1, size + 1)]
     if len(vector) != size:
         raise ModelError(f"a {holder.tag} has {len(vector)} numbers where {size} are needed.")
@@ -28,10 +29,8 @@ def read_vector(holder: Element, size: int) -> list[float]:
 
 
 def read_matrix(element: Element) -> Matrix:
-    kind, lines = (
-        element.choice("kind", ("any", "diagonal", "symmetric"), "any"),
-        [one.numbers() for one in element.all("Array")],
-    )
+    kind = element.choice("kind", ("any", "diagonal", "symmetric"), "any")
+    lines = [one.numbers() for one in element.all("Array")]
     cells = [(one.number("row"), one.number("col"), to_float(one.text, "A MatCell")) for one in element.all("MatCell")]
     if kind == "diagonal":
         cells += [(index, index, number) for line in lines for index, number in enumerate(line, start=1)]

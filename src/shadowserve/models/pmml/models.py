@@ -64,9 +64,10 @@ def open_model(element: Element, outside: Scope, outer: Target | None) -> tuple[
 
     def score() -> Prediction:
         # An invalid input ends the scoring even if this row would never have needed it.
-        for mining_field in active if outer is None else ():
-            if mining_field["name"] in outside.shared.dictionary:
-                context[mining_field["name"]]
+        if outer is None:
+            for mining_field in active:
+                if mining_field["name"] in outside.shared.dictionary:
+                    context[mining_field["name"]]
         prediction = apply_target(MODELS[element.tag](context), context)
         return with_outputs(replace(prediction, fault=context.fault()), context)
 

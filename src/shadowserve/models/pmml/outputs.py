@@ -48,7 +48,8 @@ def _with_priors(prediction: Prediction, target: Element, context: Context) -> P
     }
     if not priors:
         return prediction
-    absent, classes = prediction.value.is_missing(), tuple(dict.fromkeys([*prediction.classes, *priors]))
+    absent = prediction.value.is_missing()
+    classes = tuple(dict.fromkeys([*prediction.classes, *priors]))
     probabilities = {
         name: absent.select(priors.get(name, 0.0), prediction.probabilities.get(name, 0.0))
         for name in (classes if prediction.probabilities else ())
@@ -86,7 +87,9 @@ def _output(element: Element, prediction: Prediction, context: Context, scope: S
 
 
 def _feature(element: Element, prediction: Prediction, context: Context, scope: Scope) -> Field:
-    feature, value, words = element.get("feature") or "predictedValue", prediction.value, context.graph.words
+    feature = element.get("feature") or "predictedValue"
+    value = prediction.value
+    words = context.graph.words
     number = "float" if context.single else "double"
     if feature in ("transformedValue", "decision"):
         return derive(element, scope)

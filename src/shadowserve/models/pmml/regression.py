@@ -39,7 +39,8 @@ def _margin(table: Element, context: Context) -> Value:
     terms, weights = [], []
     for predictor in table.children:
         if predictor.tag == "NumericPredictor":
-            value, exponent = context[predictor["name"]].number(), predictor.number("exponent", 1)
+            value = context[predictor["name"]].number()
+            exponent = predictor.number("exponent", 1)
             terms.append(value if exponent == 1 else value**exponent)
         elif predictor.tag == "CategoricalPredictor":
             field = context[predictor["name"]]

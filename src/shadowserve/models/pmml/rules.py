@@ -23,7 +23,8 @@ def rule_set(context: Context) -> Prediction:
     rules = list(_flatten(element, graph.constant(1), context))
     if criterion == "weightedMax":
         rules.sort(key=lambda pair: -pair[1].number("weight", 1))
-    names, conditions = ([context.target.label(rule["score"]) for _, rule in rules], [fires for fires, _ in rules])
+    names = [context.target.label(rule["score"]) for _, rule in rules]
+    conditions = [fires for fires, _ in rules]
     default = element.get("defaultScore")
     defaults = [] if default is None else [context.target.label(default)]
     classes = tuple(dict.fromkeys([*context.target.classes, *names, *defaults]))

@@ -55,7 +55,8 @@ def _substring(text: Field, start: Field, length: Field) -> Field:
 
 
 def _replace(text: Field, pattern: Field, replacement: Field) -> Field:
-    compiled, instead = _pattern(_known(pattern.cast("string"))), _replacement(_known(replacement) or "")
+    compiled = _pattern(_known(pattern.cast("string")))
+    instead = _replacement(_known(replacement) or "")
     return per_row(lambda whole: compiled.sub(instead, whole), [text.cast("string")], "string")
 
 

@@ -33,7 +33,8 @@ def _coordinate(element: Element, context: Context) -> Value:
 
 def support_vectors(context: Context) -> Prediction:
     element, graph = context.element, context.graph
-    dictionary, kernel = element.child("VectorDictionary"), element.child(*_KERNELS)
+    dictionary = element.child("VectorDictionary")
+    kernel = element.child(*_KERNELS)
     point = [_coordinate(one, context) for one in dictionary.child("VectorFields").children]
     kernels = {
         one["id"]: _kernel(kernel, point, read_vector(one, len(point)), context)

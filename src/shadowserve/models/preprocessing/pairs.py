@@ -49,7 +49,8 @@ class SameCategory(PairStep, frozen=True, tag="same_category"):
 
 def _on_pairs(measure: Callable[[list[Any], list[Any]], Any], first: Value, second: Value) -> Value:
     def run(codes: Matrix, words: Words) -> Matrix:
-        results, known = np.full((len(codes), 1), np.nan), np.flatnonzero(~np.isnan(codes).any(axis=1))
+        results = np.full((len(codes), 1), np.nan)
+        known = np.flatnonzero(~np.isnan(codes).any(axis=1))
         if len(known):
             firsts, seconds = (list(map(words.held, side)) for side in codes[known].T.tolist())
             results[known, 0] = measure(firsts, seconds)
@@ -83,7 +84,8 @@ class _Distance(PairStep, frozen=True):
         raise NotImplementedError
 
     def _measure(self, firsts: list[Any], seconds: list[Any]) -> Any:
-        lengths, results = np.array([list(map(len, side)) for side in (firsts, seconds)]), np.full(len(firsts), -1.0)
+        lengths = np.array([list(map(len, side)) for side in (firsts, seconds)])
+        results = np.full(len(firsts), -1.0)
         for length in np.unique(lengths[0]):
             if len(rows := np.flatnonzero((lengths == length).all(axis=0))):
                 results[rows] = self.between(*(np.array([side[at] for at in rows]) for side in (firsts, seconds)))

@@ -50,10 +50,8 @@ class Statistics:
         self._columns = {_WORDS[word]: word for word in lines if word in _WORDS}
         if len(self._columns) < 2:
             return False
-        self._file, self._rows = (
-            file,
-            {field: [{word: line[field] for word, line in lines.items()}] for field in fields},
-        )
+        self._file = file
+        self._rows = {field: [{word: line[field] for word, line in lines.items()}] for field in fields}
         return True
 
     def _row(self, field: str) -> dict[str, object] | None:

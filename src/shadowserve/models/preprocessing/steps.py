@@ -132,7 +132,8 @@ class Encode(_OneToOne, frozen=True, tag="encode"):
     def apply(self, column: Column) -> Sequence[Column]:
         if len(self.categories) != len(self.values):
             raise ModelError(f'To encode "{self.column}", give as many values as categories.')
-        codes, absent = [column.code(category) for category in self.categories], column.value.is_missing()
+        codes = [column.code(category) for category in self.categories]
+        absent = column.value.is_missing()
         if self.unseen == "refuse":
             column = column.refusing(~column.value.is_in(codes), "a category that was not seen in training")
         if self.missing == "refuse":

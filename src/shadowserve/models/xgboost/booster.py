@@ -48,7 +48,8 @@ class Booster(ModelFile):
                 f"it predicts {parameters['num_target']} targets, and an answer has one. Train a model for each."
             )
         self._objective = OBJECTIVES[objective]
-        count, groups = int(parameters["num_feature"]), max(int(parameters["num_class"]), 1)
+        count = int(parameters["num_feature"])
+        groups = max(int(parameters["num_class"]), 1)
         if not 0 < count <= _MOST_FEATURES or groups > _MOST_CLASSES:
             raise ModelError(f"it must have 1 to {_MOST_FEATURES:,} features and at most {_MOST_CLASSES:,} classes.")
         if (groups > 1) != self._objective.multiclass:

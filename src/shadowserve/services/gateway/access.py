@@ -38,7 +38,8 @@ def _names_this_machine(authority: bytes) -> bool:
 
 def is_direct(headers: Headers, peer: str) -> bool:
     """Whether a request came from this machine, through no proxy, and not from a web page of another site."""
-    host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
+    host = headers.get(b"host", b"localhost")
+    origin = headers.get(b"origin")
     is_foreign = origin is not None and origin.partition(b"://")[2] != host
     return not is_foreign and is_loopback(peer) and _names_this_machine(host) and _FORWARDING.isdisjoint(headers)
 

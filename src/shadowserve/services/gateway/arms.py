@@ -29,9 +29,11 @@ class Arm:
         self.seconds = metrics.histogram("request_seconds", endpoint.name, role.model)
         self._binder = model.binder_beside(loaded.release.fields)
         self._task, self._classes, self._outputs = endpoint.task, endpoint.classes, model.outputs
-        self._names, self._order = fit.class_names(model, endpoint), fit.class_order(model, endpoint)
+        self._names = fit.class_names(model, endpoint)
+        self._order = fit.class_order(model, endpoint)
         kind = fit.score_kind(model)
-        self._sign, self._unseen = -1.0 if kind == "lower" else 1.0, metrics.counters["unseen_categories"]
+        self._sign = -1.0 if kind == "lower" else 1.0
+        self._unseen = metrics.counters["unseen_categories"]
         has_probability = kind == "probability" and self._task == "binary"
         self._scores = metrics.histogram("score", endpoint.name, role.model) if has_probability else None
 

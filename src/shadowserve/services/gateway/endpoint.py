@@ -50,10 +50,8 @@ class Endpoint:
         reads_fields = release.entity or self._segments or self._hidden
         self.takes_vectors = not reads_fields and self.champion.model.binder.all_numbers
         self.row_values = sum(math.prod(size or 1 for size in spec.shape or ()) for spec in self.inputs)
-        self.row_seconds, self.batch_rows = (
-            sum(map(_row_seconds, models)),
-            release.placement(self.champion.name).batch_rows,
-        )
+        self.row_seconds = sum(map(_row_seconds, models))
+        self.batch_rows = release.placement(self.champion.name).batch_rows
         self._embeds = any(model.embeds for model in models)
 
     def serve(self, jobs: Sequence[Job]) -> list[Reply]:
@@ -80,7 +78,8 @@ class Endpoint:
             given = [at for at in given if isinstance(results[at], Answer)]
         if len(given) < len(results):
             calls, results = calls.take(given), [results[at] for at in given]
-            fields, routes = fields and [fields[at] for at in given], routes and [routes[at] for at in given]
+            fields = fields and [fields[at] for at in given]
+            routes = routes and [routes[at] for at in given]
         if given and (refusal := self._log(self._entry(calls, cast(list[Answer], results), fields, routes), jobs)):
             return [refusal if reply[0] == 200 else reply for reply in replies]
         return replies
@@ -123,7 +122,8 @@ class Endpoint:
         )
         predictions: list[Any] = [answer.prediction for answer in answers]
         if self.record.task != "regression":
-            entry.predictions, entry.scores = predictions, cast(Any, [answer.score for answer in answers])
+            entry.predictions = predictions
+            entry.scores = cast(Any, [answer.score for answer in answers])
         else:
             entry.scores = predictions
         if self.record.task == "multiclass":
@@ -142,7 +142,8 @@ class Endpoint:
                 for row in fields
             ]
         if routes:
-            entry.assigned, entry.chances = [arm.name for arm, _ in routes], [chance for _, chance in routes]
+            entry.assigned = [arm.name for arm, _ in routes]
+            entry.chances = [chance for _, chance in routes]
         return entry
 
     def _redacted(self, features: Json, is_subject: bool = True) -> Json:

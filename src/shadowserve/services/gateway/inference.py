@@ -45,7 +45,9 @@ def _ids(request: Request, columns: list[list[Any]], rows: int) -> list[str]:
 
 
 def _calls(endpoint: Endpoint, request: Request, columns: list[list[Any]], rows: int) -> Calls:
-    ids, order, width = _ids(request, columns, rows), endpoint.input_names, len(endpoint.input_names)
+    ids = _ids(request, columns, rows)
+    order = endpoint.input_names
+    width = len(endpoint.input_names)
     times: list[int | None] = [None] * rows
     if len(columns) == 1 and len(columns[0]) == rows * width and endpoint.takes_vectors:
         tensor = request.inputs[0]
@@ -117,7 +119,9 @@ def _data(name: str, answers: Sequence[Any], width: int) -> list[Any]:
 
 
 def _reply(endpoint: Endpoint, request_id: str | None, wanted: list[str], results: list[Answer | Failure]) -> Reply:
-    rows, offered, outputs = len(results), _outputs(endpoint), []
+    rows = len(results)
+    offered = _outputs(endpoint)
+    outputs = []
     if failed := [(index, result) for index, result in enumerate(results) if type(result) is Failure]:
         message = listing((f"row {index}: {result.error}" for index, result in failed), 5)
         return RequestError(422, message, fields=failed[0][1].fields).reply

@@ -35,7 +35,9 @@ class Histogram:
 
     def __init__(self, bounds: Sequence[float]) -> None:
         self.waiting: list[float] = []
-        self._bounds, self._counts, self._total = bounds, np.zeros(len(bounds) + 1, np.int64), 0.0
+        self._bounds = bounds
+        self._counts = np.zeros(len(bounds) + 1, np.int64)
+        self._total = 0.0
 
     def read(self) -> tuple[list[int], float]:
         if count := len(self.waiting):
@@ -89,7 +91,8 @@ class _Gateway(Collector):
 
     def _counts(self) -> Iterator[Metric]:
         for name, (description, labels) in _COUNTERS.items():
-            counter, totals = (CounterMetricFamily(f"shadowserve_{name}", description, labels=labels), Counter[str]())
+            counter = CounterMetricFamily(f"shadowserve_{name}", description, labels=labels)
+            totals = Counter[str]()
             for worker in self._workers:
                 totals.update(worker.tallies.counters.get(name, {}))
             for key, total in totals.items():

@@ -62,7 +62,7 @@ def _with_candidates(row: _Row) -> Json:
     sent = bytes(row.features)
     if sent[:1] != b"{":
         return sent
-    return b'%b%b"candidates":%b}' % (sent[:-1], b"," * bool(sent[1:-1].strip()), row.candidates)
+    return b'%b%b"candidates":%b}' % (sent[:-1], b"," if sent[1:-1].strip() else b"", row.candidates)
 
 
 def _reply(results: list[Answer | Failure]) -> Reply:
@@ -77,7 +77,9 @@ def _batch_reply(unread: list[Failure | None], results: list[Answer | Failure]) 
 
 
 def predict(_endpoint: Endpoint, _headers: Headers, body: bytes) -> Job:
-    started, request, calls = perf_counter(), parse(body, _REQUEST), Calls([], [], [])
+    started = perf_counter()
+    request = parse(body, _REQUEST)
+    calls = Calls([], [], [])
     if request.rows is None:
         if (failed := _add(calls, request)) is not None:
             raise RequestError(422, failed.error, id=failed.id, fields=failed.fields)

@@ -73,7 +73,9 @@ def _features(inputs: Sequence[Input], name: Callable[[str], str] = str) -> Sche
 
 
 def _schemas(endpoint: Endpoint) -> Schema:
-    record, nullable, row = endpoint.record, {"type": ["number", "null"]}, {"features": _features(endpoint.inputs)}
+    record = endpoint.record
+    nullable = {"type": ["number", "null"]}
+    row = {"features": _features(endpoint.inputs)}
     prediction: Schema = {"type": "string", "enum": record.classes} if record.classes else _NUMBER
     label = prediction
     extras: Schema = {"reasons": _array(_TEXT)}
@@ -88,7 +90,8 @@ def _schemas(endpoint: Endpoint) -> Schema:
         candidates = _array(_object({"id": _TEXT, "features": candidate}), maxItems=MOST_CANDIDATES)
         row, label, prediction = {"features": subject, "candidates": candidates}, _TEXT, _TEXT
     if record.task == "ranking":
-        scores, label = {"results": _array(_object({"id": _TEXT, "score": _NUMBER}))}, _array(_TEXT)
+        scores = {"results": _array(_object({"id": _TEXT, "score": _NUMBER}))}
+        label = _array(_TEXT)
     return {
         f"{endpoint.name}.Row": _object(row, {"id": _ID, "time": _TIME}),
         f"{endpoint.name}.Answer": _object({"id": _TEXT, "prediction": prediction, "model": _TEXT} | scores, extras),
@@ -98,10 +101,8 @@ def _schemas(endpoint: Endpoint) -> Schema:
 
 def _paths(name: str) -> Schema:
     row, answer, label = (_named(f"{name}.{part}") for part in ("Row", "Answer", "Label"))
-    rows, results = (
-        _object({"rows": _array(row, maxItems=limits.ROWS)}),
-        _object({"results": _array({"anyOf": [answer, _named("Error")]})}),
-    )
+    rows = _object({"rows": _array(row, maxItems=limits.ROWS)})
+    results = _object({"results": _array({"anyOf": [answer, _named("Error")]})})
     counts = _object(dict.fromkeys(("joined", "unchanged", "not_in_log", "without_id", "blank", "conflicting"), _COUNT))
     labels = _object({"labels": _array(label, maxItems=limits.ROWS)}, {"source": _TEXT})
     tensors = _array(_named("Tensor"), minItems=1)

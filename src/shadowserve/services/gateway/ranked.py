@@ -14,7 +14,8 @@ from shadowserve.store.catalog import Role
 class RankingArm(Arm):
     def __init__(self, model: Model, role: Role, loaded: Loaded, metrics: Metrics) -> None:
         super().__init__(model, role, loaded, metrics)
-        self._ranker, self._top = fit.ranker(model, loaded.endpoint, loaded.release), loaded.release.top
+        self._ranker = fit.ranker(model, loaded.endpoint, loaded.release)
+        self._top = loaded.release.top
 
     def answer(self, calls: Calls) -> list[Answer | Failure]:
         return list(map(self._one, calls.ids, calls.features))

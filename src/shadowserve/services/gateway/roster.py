@@ -32,7 +32,9 @@ class Roster:
     """`entries` is replaced whole, so a request sees one release from start to end."""
 
     def __init__(self, project: Project, build: Callable[[Loaded], Endpoint]) -> None:
-        self._project, self._catalog, self._build = project, Catalog(project.data), build
+        self._project = project
+        self._catalog = Catalog(project.data)
+        self._build = build
         self._models: dict[tuple[str, Placement], tuple[object, Model]] = {}
         self._planner = Planner(project, self._catalog, self._load)
         self._absent: set[str] = set()
@@ -40,7 +42,8 @@ class Roster:
 
     def _load(self, name: str, placement: Placement) -> Model:
         """Endpoints share a model for as long as its files stay as they were."""
-        key, signature = (name, placement), sorted(_stamp(entry) for entry in os.scandir(self._project.bundle(name)))
+        key = (name, placement)
+        signature = sorted(_stamp(entry) for entry in os.scandir(self._project.bundle(name)))
         if self._models.get(key, (None,))[0] != signature:
             self._models[key] = signature, fit.load_bundle(self._project, name, placement)
         return self._models[key][1]

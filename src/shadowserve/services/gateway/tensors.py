@@ -50,7 +50,8 @@ class _FloatRequest(Request, gc=False):
     inputs: list[FloatTensor]  # type: ignore[assignment]
 
 
-_FLOATS, _ANY = msgspec.json.Decoder(_FloatRequest).decode, msgspec.json.Decoder(Request).decode
+_FLOATS = msgspec.json.Decoder(_FloatRequest).decode
+_ANY = msgspec.json.Decoder(Request).decode
 _WITH_INFINITY = msgspec.json.Decoder(Request, float_hook=float).decode
 
 
@@ -95,7 +96,8 @@ def read_request(headers: Headers, body: bytes) -> tuple[Request, list[list[Any]
     if length is not None and not (length.strip().isdigit() and len(length) < 10 and int(length) <= len(body)):
         raise RequestError(400, "Inference-Header-Content-Length must be a length within the body.")
     at = len(body) if length is None else int(length)
-    request, columns = parse(body if length is None else body[:at], _decode), []
+    request = parse(body if length is None else body[:at], _decode)
+    columns = []
     if not request.inputs:
         raise RequestError(400, "The request has no inputs.")
     for tensor in request.inputs:

@@ -52,7 +52,8 @@ def catch_up(project: Project, *endpoints: str, score: bool = True, only_own: bo
     """
     store = sealed_store(project)
     for source, counts in mirror.pending_by_source(store, endpoints if score else ()).items():
-        models, target = sorted({model for _, model in counts}), store.sealed(source)
+        models = sorted({model for _, model in counts})
+        target = store.sealed(source)
         attempt = _own_rows if source == store.source else _other_rows
         while models and (source == store.source or not only_own):
             with contextlib.suppress(OvertakenError):

@@ -52,7 +52,8 @@ def _record_ranked(reply: Reply, row: Json, ranker: Ranker, endpoint: EndpointRe
     prediction, score, scores, problem = None, None, None, None
     try:
         scored = ranker.score(row)
-        (prediction, score), scores = fit.choice(scored, endpoint.task, threshold), scored.scores.tolist()
+        (prediction, score) = fit.choice(scored, endpoint.task, threshold)
+        scores = scored.scores.tolist()
     except RowError as error:
         problem = "; ".join(map(str, error.problems))
     reply.predictions.append(prediction)
@@ -63,9 +64,13 @@ def _record_ranked(reply: Reply, row: Json, ranker: Ranker, endpoint: EndpointRe
 
 class _Challengers:
     def __init__(self, project: Project) -> None:
-        self._project, self._catalog, self._next_timing = project, Catalog(project.data), dict[str, float]()
-        self._bundle, self._remote = lru_cache(_MOST_MODELS)(self._load), lru_cache(_MOST_MODELS)(self._connect)
-        self._binder, self._ranker = lru_cache(_MOST_MODELS)(Model.binder_beside), dict[tuple[Model, str], Ranker]()
+        self._project = project
+        self._catalog = Catalog(project.data)
+        self._next_timing = dict[str, float]()
+        self._bundle = lru_cache(_MOST_MODELS)(self._load)
+        self._remote = lru_cache(_MOST_MODELS)(self._connect)
+        self._binder = lru_cache(_MOST_MODELS)(Model.binder_beside)
+        self._ranker = dict[tuple[Model, str], Ranker]()
 
     def _load(self, name: str, placement: Placement) -> Model:
         model = fit.load_bundle(self._project, name, placement)
@@ -88,7 +93,8 @@ class _Challengers:
             service = self._project.service(endpoint.name)
             placements, remotes = service.placements(), service.remotes()
         except ShadowserveError:
-            placements, remotes = getattr(self._catalog.last_good(endpoint.name), "placements", {}), {}
+            placements = getattr(self._catalog.last_good(endpoint.name), "placements", {})
+            remotes = {}
         placement = placements.get(name, ANYWHERE)
         if name in remotes:
             return self._remote(name, remotes[name].model_dump_json(), endpoint, placement.batch_rows)
@@ -105,10 +111,8 @@ class _Challengers:
         except (ShadowserveError, OSError) as error:
             return Reply(refusal=str(error))
         reply = Reply(record=fit.model_record(model), device=model.site.device)
-        rows, binder = (
-            msgspec.json.decode(request.features, type=list[msgspec.Raw]),
-            self._binder(model, release.fields),
-        )
+        rows = msgspec.json.decode(request.features, type=list[msgspec.Raw])
+        binder = self._binder(model, release.fields)
         is_here = model.site.device != "remote"
         clock = time.thread_time if model.site.device == "cpu" else time.monotonic
         started, size, sound = clock(), 1, None

@@ -29,15 +29,16 @@ class Keeper:
 
     def tend(self) -> None:
         self._lock = self._lock or disk.try_lock(self._project.data / "locks" / "keeper")
-        for name, niceness in _NICENESS.items() if self._lock else ():
-            process = self._processes.get(name)
-            if process is not None and process.poll() is not None:
-                log.warning("restarting", process=name.removeprefix("run_"), status=process.returncode)
-                children.stop(process)
-            if process is None or process.returncode is not None:
-                self._processes[name] = children.start(
-                    f"{__name__}:{name}", str(self._project.root.resolve()), niceness=niceness
-                )
+        if self._lock:
+            for name, niceness in _NICENESS.items():
+                process = self._processes.get(name)
+                if process is not None and process.poll() is not None:
+                    log.warning("restarting", process=name.removeprefix("run_"), status=process.returncode)
+                    children.stop(process)
+                if process is None or process.returncode is not None:
+                    self._processes[name] = children.start(
+                        f"{__name__}:{name}", str(self._project.root.resolve()), niceness=niceness
+                    )
 
     def close(self) -> None:
         for process in self._processes.values():
@@ -76,7 +77,9 @@ def _run_upkeep(project: Project) -> None:
     from shadowserve.store import upkeep
     from shadowserve.store.tables import Store
 
-    store, problem, expired = Store(project.data), None, -float(_EXPIRE_SECONDS)
+    store = Store(project.data)
+    problem = None
+    expired = -float(_EXPIRE_SECONDS)
     known: dict[str, float] = {}
     for _ in children.ticks(_COMPACT_SECONDS):
         try:

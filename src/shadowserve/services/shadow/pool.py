@@ -55,7 +55,8 @@ class ScorerPool:
     """Safe to share among threads."""
 
     def __init__(self, project: Project) -> None:
-        self._folders, self._limits = (str(project.root.resolve()), str(project.data)), limits()
+        self._folders = (str(project.root.resolve()), str(project.data))
+        self._limits = limits()
         self._idle: list[Child] = []
         self._busy: dict[Child, float] = {}
         self._changed = threading.Condition()

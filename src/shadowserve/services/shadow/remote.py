@@ -42,13 +42,11 @@ class _Server(ModelFile):
     engine = "served elsewhere"
 
     def __init__(self, name: str, remote: Remote, endpoint: EndpointRecord, batch_rows: int, turns: Path) -> None:
-        self._name, self._remote, self._endpoint, self._batch_rows, self._turns = (
-            name,
-            remote,
-            endpoint,
-            batch_rows,
-            turns,
-        )
+        self._name = name
+        self._remote = remote
+        self._endpoint = endpoint
+        self._batch_rows = batch_rows
+        self._turns = turns
         self.features = [Input(field, kind, field in remote.optional) for field, kind in remote.fields.items()]
         self._width = len(endpoint.classes) if endpoint.task == "multiclass" else 1
         if remote.key_variable and not os.environ.get(remote.key_variable):
@@ -143,6 +141,7 @@ def remote_model(record: ModelRecord, remote: Remote, endpoint: EndpointRecord, 
     name, _, version = record.name.partition(":")
     server = _Server(record.name, remote, endpoint, batch_rows, data / "locks" / f"remote-{name}@{version}")
     recipe = Recipe(tuple(server.features), positive=endpoint.classes[1] if endpoint.task == "binary" else None)
-    model, until = Model(server, recipe), times.to_datetime(record.trained_until)
+    model = Model(server, recipe)
+    until = times.to_datetime(record.trained_until)
     model.manifest = Manifest(FORMAT, name, int(version), record.hash, "", until, until, None, recipe)
     return model

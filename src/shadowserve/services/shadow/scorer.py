@@ -108,7 +108,8 @@ class Scorer:
         return self._store.catalog.releases()
 
     def _update_jobs(self, shares: dict[str, dict[str, float]], sealed: int) -> None:
-        store, fresh = self._store, [model for model in shares if model not in self._jobs]
+        store = self._store
+        fresh = [model for model in shares if model not in self._jobs]
         if fresh:
             store.scores.refresh()
         for model in fresh:
@@ -184,7 +185,9 @@ class Scorer:
         try:
             scored = work.result()
         except (UnusableError, ChildError) as error:
-            job.failures, job.rows, job.notice.failure = job.failures + 1, None, str(error)
+            job.failures = job.failures + 1
+            job.rows = None
+            job.notice.failure = str(error)
             job.resume_at = time.monotonic() + min(0.25 * 2 ** min(job.failures, 10), _LONGEST_PAUSE)
             job.notice.is_stuck = job.failures > 2 or isinstance(error, RefusedError)
             # One failure may be chance. After a second, look for the row that causes it.
@@ -194,9 +197,11 @@ class Scorer:
         errors = scored.scores["error"].drop_null()
         broken = errors.filter(pc.starts_with(errors, "on this row, "))
         previous = job.notice.failure
-        job.failures, job.notice.failure = 0, broken[0].as_py() if len(broken) else None
+        job.failures = 0
+        job.notice.failure = broken[0].as_py() if len(broken) else None
         job.notice.is_stuck = len(broken) > 0 and len(scored.rows) == 1 and job.notice.failure == previous
-        job.notice.seconds, job.resume_at = scored.seconds or job.notice.seconds, time.monotonic()
+        job.notice.seconds = scored.seconds or job.notice.seconds
+        job.resume_at = time.monotonic()
         job.notice.device = scored.device or job.notice.device
         self._results.append(scored.scores)
         _count(job, scored, self._store.catalog)
@@ -206,7 +211,8 @@ class Scorer:
         moved = [job for job in self._jobs.values() if job.position != (job.committed or 0)]
         if moved:
             self._store.exchange()  # a challenger is recorded when it first loads
-            scores, marks = self._store.scores, {scored_mark(self._source, job.model): job for job in moved}
+            scores = self._store.scores
+            marks = {scored_mark(self._source, job.model): job for job in moved}
             with scores.writing():
                 scores.refresh()
                 # On one machine, the scorer's lock has seen to this.
@@ -229,7 +235,8 @@ def _count(job: _Job, scored: Scored, catalog: Catalog) -> None:
     releases, record = catalog.releases(), catalog.model(job.model)
     for key in scored.rows["release"].unique().to_pylist():
         own = pc.equal(scored.rows["release"], key)
-        answers, scores = scored.rows["prediction"].filter(own), scored.scores.filter(own)
+        answers = scored.rows["prediction"].filter(own)
+        scores = scored.scores.filter(own)
         threshold, release = releases[key].shadows()[job.model].threshold, releases[key]
         differs = pc.not_equal(answers, scores["prediction"])
         endpoint = catalog.endpoint(release.endpoint)
