@@ -6,6 +6,7 @@ import sys
 import typer
 
 from shadowserve.cli import bundles, common, evaluating, logged, probing, serving, watching
+from shadowserve.cli.starting import prepare_arrow
 from shadowserve.errors import ShadowserveError
 
 app = typer.Typer(
@@ -29,10 +30,12 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     project: common.ProjectOption = None,
     version: bool = typer.Option(False, "--version", callback=_show_version, is_eager=True, help="Print the version."),
 ) -> None:
     common.default_project = project
+    prepare_arrow(context.invoked_subcommand)
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """evaluate and threshold, on an endpoint's log or on any table of scores."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -16,6 +16,9 @@ from shadowserve.cli.common import (
     ProjectOption,
     SinceOption,
 )
+
+if TYPE_CHECKING:
+    from shadowserve.api import Target
 
 app = typer.Typer()
 
@@ -34,6 +37,14 @@ Entity = Annotated[str | None, Option(metavar="COLUMN", help="Table: who or what
 Weight = Annotated[str | None, Option(metavar="COLUMN", help="Table: one over each row's chance of being sampled.")]
 Time = Annotated[str | None, Option(metavar="COLUMN", help="Table: the rows' times.")]
 Sweep = Annotated[Path | None, Option(help="Write the matrix at every threshold to a .csv or .parquet file.")]
+
+
+def _target(
+    name: str, project: Path | None, since: str | None, no_wait: bool, spark: str | None, **table: object
+) -> "Target":
+    from shadowserve.api import Target
+
+    return Target(name, common.project_folder(project), since, not no_wait, spark, table)
 
 
 @app.command()
@@ -78,19 +89,31 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Compare the models, with intervals, and say whether to promote a challenger."""
-    from shadowserve.api import Target
-
-    given: dict[str, object] = {
-        "label": label,
-        "scores": scores,
-        "positive": positive,
-        "thresholds": thresholds,
-        "task": task,
-    }
-    given |= {"labels": labels, "id": id_column, "entity": entity, "weight": weight, "time": time, "dates": dates}
-    given |= {"group": group, "top": top, "iou": iou, "metrics": metric, "bertscore": bertscore, "good": good}
-    given["judge"] = None if judge is None else common.model_path(judge, project)
-    source = Target(target, common.project_folder(project), since, not no_wait, common.spark(engine, master), given)
+    source = _target(
+        target,
+        project,
+        since,
+        no_wait,
+        common.spark(engine, master),
+        label=label,
+        scores=scores,
+        positive=positive,
+        thresholds=thresholds,
+        labels=labels,
+        id=id_column,
+        entity=entity,
+        weight=weight,
+        time=time,
+        dates=dates,
+        task=task,
+        group=group,
+        top=top,
+        iou=iou,
+        metrics=metric,
+        bertscore=bertscore,
+        good=good,
+        judge=None if judge is None else common.model_path(judge, project),
+    )
     with common.progress("Evaluating"):
         report = source.evaluate(by or (), gate, sweep, html, examples).report
     if as_json:
@@ -135,20 +158,27 @@ def threshold(
     as_json: JsonOption = False,
 ) -> None:
     """Choose a threshold that will hold on new rows, beside the one that only just works on these."""
-    from shadowserve.api import Target
+    source = _target(
+        target,
+        project,
+        since,
+        no_wait,
+        common.spark(engine, master),
+        label=label,
+        scores=scores,
+        positive=positive,
+        thresholds=thresholds,
+        labels=labels,
+        id=id_column,
+        entity=entity,
+        weight=weight,
+        time=time,
+        dates=dates,
+    )
     from shadowserve.eval.objectives import objective_from
 
     targets = {"precision": precision, "recall": recall, "fpr": fpr, "rate": rate}
     objective = objective_from(targets | {"volume": volume, "f1": f1, "costs": costs})
-    given: dict[str, object] = {
-        "label": label,
-        "scores": scores,
-        "positive": positive,
-        "thresholds": thresholds,
-        "labels": labels,
-    }
-    given |= {"id": id_column, "entity": entity, "weight": weight, "time": time, "dates": dates}
-    source = Target(target, common.project_folder(project), since, not no_wait, common.spark(engine, master), given)
     with common.progress("Choosing a threshold"):
         result = source.threshold(objective, model, sweep)
     if as_json:

@@ -32,7 +32,7 @@ from shadowserve.eval.rows import (
 )
 from shadowserve.eval.tasks.base import Summary, Tally, Task
 
-_PIECE_ROWS = 32_768
+_PIECE_ROWS = 65_536
 _FEW_ENTITIES, _ROUNDING = 30, 1e-24
 
 

@@ -31,6 +31,7 @@ weight, weight:<model>, entity, time, answer, mature, amount:<n>: only where the
 EXACT_SCORES, EXACT_ON_A_CLUSTER = 25_000_000, 2_000_000
 BINNED_SCORES = 1_000_000
 _MEMORY_BYTES = 512 << 20
+_DOT_LINE = 8192
 
 
 class Spool:
@@ -140,6 +141,8 @@ def select(batch: Batch, which: NDArray[Any] | slice) -> Batch:
         if which.all():
             return batch
         which = np.flatnonzero(which)
+    if isinstance(which, np.ndarray):
+        return {name: column.take(which) for name, column in batch.items()}
     return {name: column[which] for name, column in batch.items()}
 
 
@@ -187,8 +190,10 @@ def run_starts(values: NDArray[Any]) -> NDArray[np.intp]:
 
 
 def dot(first: Numbers, second: Numbers) -> float:
-    """Not through BLAS, whose idle threads would spin on the cores that ours need."""
-    return float(np.einsum("i,i", first, second))
+    """In lines too short for BLAS to wake its threads, which would spin on the cores that ours need."""
+    whole = len(first) - len(first) % _DOT_LINE
+    lines = np.vecdot(first[:whole].reshape(-1, _DOT_LINE), second[:whole].reshape(-1, _DOT_LINE))
+    return float(lines.sum() + first[whole:] @ second[whole:])
 
 
 def weights_of(batch: Batch, models: Iterable[str]) -> Numbers | None:

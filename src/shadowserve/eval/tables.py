@@ -1,10 +1,10 @@
 """Rows for evaluation from any table of scores, with its labels in a column or in a second file."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import duckdb
@@ -25,22 +25,40 @@ from shadowserve.files.table import TableFile
 from shadowserve.store.sql import database
 
 _PIECE_ROWS = 2_000_000
+_HELD_BYTES = 512 << 20  # of each file
 
 
-def _load(connection: duckdb.DuckDBPyConnection, name: str, batches: Iterator[pa.RecordBatch], file: TableFile) -> None:
-    first = next(batches, None)
-    if first is None:
+def _first_batches(batches: Iterator[pa.RecordBatch], file: TableFile) -> list[pa.RecordBatch]:
+    """As many as may stay in memory."""
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch)
+        if (size := size + batch.get_total_buffer_size()) > _HELD_BYTES:
+            break
+    if not held:
         raise DataError(f"{file.name} has no rows.")
+    return held
+
+
+def _load(
+    connection: duckdb.DuckDBPyConnection, name: str, held: list[pa.RecordBatch], rest: Iterator[pa.RecordBatch]
+) -> None:
+    """DuckDB reads Arrow's memory in place. A table that is too large for that is copied in, and may then spill."""
+    if sum(batch.get_total_buffer_size() for batch in held) <= _HELD_BYTES:
+        connection.register(name, pa.Table.from_batches(held))
+        return
     problems: list[DataError] = []
 
     def guarded() -> Iterator[pa.RecordBatch]:
+        while held:
+            yield held.pop(0)
         # An exception that passed through DuckDB would come out as another.
         try:
-            yield from chain([first], batches)
+            yield from rest
         except DataError as error:
             problems.append(error)
 
-    connection.register("incoming", pa.RecordBatchReader.from_batches(first.schema, guarded()))
+    connection.register("incoming", pa.RecordBatchReader.from_batches(held[0].schema, guarded()))
     connection.execute(f"CREATE TEMP TABLE {name} AS FROM incoming")
     connection.unregister("incoming")
     if problems:
@@ -102,9 +120,13 @@ def _shards(reader: TableReader, cluster: Cluster | None) -> Iterator[Shards]:
     if cluster is not None:
         yield _spread(reader, cluster)
         return
+    streams = {table: reader.convert(table) for table in reader.tables}
+    # A multiclass model's two files number the same classes, so they take turns.
+    with ThreadPoolExecutor(1 if reader.options.task == "multiclass" else 2) as pool:
+        firsts = list(pool.map(_first_batches, streams.values(), (file for file, _ in reader.tables.values())))
     with database() as connection:
-        for table, (file, _) in reader.tables.items():
-            _load(connection, table, reader.convert(table), file)
+        for table, rest in streams.items():
+            _load(connection, table, firsts.pop(0), rest)
         yield Whole(connection)
 
 

@@ -21,6 +21,7 @@ from shadowserve.jsontext import raw_fields, raw_text, standard_json
 from shadowserve.names import as_text
 
 _BATCH_ROWS = 65_536
+_PARQUET_ROWS, _PARQUET_BYTES = 262_144, 24 << 20  # in a batch
 _HEAD_BYTES = 1 << 20
 _HEAD_ROWS = 50
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits
@@ -144,7 +145,9 @@ def read_parquet(path: Path, _: Collection[str], part: Part | None = None) -> Co
         for name in files:
             groups = None if part is None else [group for file, group in part if file == name]
             with pyarrow.parquet.ParquetFile(name, pre_buffer=False, buffer_size=1 << 20) as file:
-                yield from file.iter_batches(_BATCH_ROWS, groups, columns)
+                size = sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
+                rows = min(1 + _PARQUET_BYTES * file.metadata.num_rows // max(size, 1), _PARQUET_ROWS)
+                yield from file.iter_batches(rows, groups, columns)
 
     return Contents(pyarrow.parquet.read_schema(files[0]).names, batches)
 

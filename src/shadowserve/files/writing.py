@@ -7,8 +7,6 @@ from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet
 
 from shadowserve.disk import replacing
 from shadowserve.errors import DataError
@@ -63,6 +61,8 @@ def write_workbook(path: Path, batch: pa.RecordBatch) -> None:
 
 
 def _write_parquet(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> int:
+    import pyarrow.parquet
+
     rows = 0
     with pyarrow.parquet.ParquetWriter(file, schema) as writer:
         for batch in batches:
@@ -72,6 +72,8 @@ def _write_parquet(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.Recor
 
 
 def _write_csv(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> int:
+    import pyarrow.csv
+
     names, rows = _inert(pa.array(schema.names)).to_pylist(), 0
     pyarrow.csv.write_csv(pa.table([pa.nulls(0)] * len(names), names), file)
     for batch in batches:

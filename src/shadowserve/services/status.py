@@ -95,10 +95,23 @@ class _Inquiry:
         """What the gateway serves or, if none is running, what it would."""
         if notice is not None:
             return self._catalog.releases().get(notice.release or ""), notice.problem
+        if (release := self._catalog.last_good(name)) is not None and self._is_current(release):
+            return release, None
         try:
             return self._planner.plan(name).release, None
         except ShadowserveError as error:
             return self._catalog.last_good(name), str(error)
+
+    def _is_current(self, release: Release) -> bool:
+        """Loading the models takes most of a second, and shows nothing new while no file has changed."""
+        project, name = self._project, release.endpoint
+        try:
+            bundles = [project.bundle(role.model) for role in (release.champion, *release.split, *release.challengers)]
+            files = [project.service_file(name), *project.root.glob(f"eval/{name}.y*ml"), *project.root.glob("eval")]
+            files += (path for folder in bundles for path in (folder.parent, folder, *folder.iterdir()))
+            return self._catalog.is_last_good_after(name, [project.root / "services", *files])
+        except (ShadowserveError, OSError):
+            return False
 
     def _absence(self, endpoint: str, model: str) -> str | None:
         try:

@@ -1,6 +1,8 @@
 """What logged rows refer to: endpoints' classes, models' identities and releases. Each is written once."""
 
 import hashlib
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -14,6 +16,7 @@ from shadowserve.versions import check_version, stamp
 
 NEW = "new"  # matching's answer and label for a subject that is none of the known entities
 DEFAULT_THRESHOLD = 0.5
+_CLOCK_TICK = 1_000_000_000  # nanoseconds, on the coarsest file systems
 
 Task = Literal["binary", "multiclass", "regression", "ranking", "matching"]
 ScoreKind = Literal["probability", "higher", "lower", "none"]
@@ -139,12 +142,19 @@ class Catalog:
         """The release that last loaded, which keeps serving while the endpoint's file is wrong."""
         return self._read("serving", endpoint, Release)
 
-    def set_last_good(self, release: Release) -> None:
+    def set_last_good(self, release: Release, read_at: int) -> None:
+        """`read_at` is when the reading of its files began, in nanoseconds."""
+        path = self._path("serving", release.endpoint)
         if self.last_good(release.endpoint) != release:
-            path = self._path("serving", release.endpoint)
             path.parent.mkdir(exist_ok=True)
             with replacing(path) as draft:
                 draft.write_bytes(msgspec.json.encode(release))
+        os.utime(path, ns=(read_at, read_at))
+
+    def is_last_good_after(self, endpoint: str, files: Iterable[Path]) -> bool:
+        """Whether none of some files has changed since the release that last loaded was read."""
+        read_at = self._path("serving", endpoint).stat().st_mtime_ns - _CLOCK_TICK
+        return all(max(path.lstat().st_ctime_ns, path.stat().st_ctime_ns) < read_at for path in files)
 
 
 def check_unchanged(recorded: EndpointRecord, wanted: EndpointRecord) -> None:

@@ -10,6 +10,7 @@ from shadowserve.eval.rows import Numbers, dot
 from shadowserve.eval.tallies import Pile, ScoreTally, round_down
 
 _BUCKETS_PER_STOP = 2
+_LINE = 64
 _STOPS_AT_ONCE = 16_384  # so that the arithmetic stays in the processor's cache
 
 
@@ -80,7 +81,7 @@ class Ranking:
         own, (positive, negative) = tally.positive.distinct(), tally.totals
         self._stops, self._dropped_bits = _Stops(own.scores), tally.dropped_bits
         # By the stops that a row has passed, and by its class: what it adds to the AUC and the average precision.
-        self._gives = np.zeros((len(own.scores) + 1, 2, 2))
+        self._gives = np.zeros(((len(own.scores) // _LINE + 1) * _LINE, 2, 2))
         self._gives[0, 0, 0] = 1
         self._has_ties, self.auc, self.average_precision = False, 0.0, 0.0
         pulls, gaps = np.zeros((2, 1)), []
@@ -108,8 +109,10 @@ class Ranking:
         self._ks_effects = sign * np.concatenate(
             [(misses / negative - np.arange(2)) / negative, (np.arange(2) - hits / positive) / positive]
         )
-        self._gives -= [[self.auc, 0], [self.auc, self.average_precision]]
-        self._gives *= [[scales[1] / negative, 1 / positive], [scales[0] / positive, 1 / positive]]
+        # In long lines, since NumPy is slow along short ones.
+        lines = self._gives.reshape(-1, 4 * _LINE)
+        lines -= np.tile([self.auc, 0, self.auc, self.average_precision], _LINE)
+        lines *= np.tile([scales[1] / negative, 1 / positive, scales[0] / positive, 1 / positive], _LINE)
 
     def influence(self, is_positive: NDArray[np.bool_], scores: Numbers) -> Iterator[tuple[str, Numbers]]:
         scores = round_down(scores, self._dropped_bits)

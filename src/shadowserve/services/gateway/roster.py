@@ -84,13 +84,13 @@ class Roster:
 
     def _read(self, name: str, signature: object) -> Entry:
         old = self.entries.get(name, Entry(None, None, None))
-        started = time.monotonic()
+        started, read_at = time.monotonic(), time.time_ns()
         try:
             loaded = self._planner.plan(name)
             is_same = old.endpoint is not None and old.endpoint.release == loaded.release
             # A challenger's bundle may be packed after it is named, and its inputs are part of the release.
             retry_at = time.monotonic() + 5 * _RETRY_SECONDS if loaded.absent else float("inf")
-            return Entry(old.endpoint if is_same else self._start(loaded), None, signature, retry_at)
+            return Entry(old.endpoint if is_same else self._start(loaded, read_at), None, signature, retry_at)
         except Exception as error:
             problem = _describe(error, name)
         if problem != old.problem:
@@ -105,13 +105,13 @@ class Roster:
             endpoint, problem, signature, time.monotonic() + max(_RETRY_SECONDS, 20 * (time.monotonic() - started))
         )
 
-    def _start(self, loaded: Loaded) -> Endpoint:
+    def _start(self, loaded: Loaded, read_at: int) -> Endpoint:
         previous = self._catalog.last_good(loaded.release.endpoint)
         self._planner.check_split(loaded, previous)
         endpoint = self._build(loaded)
         loaded.register(self._catalog)
         history.note_serving(self._project, loaded.release)
-        self._catalog.set_last_good(loaded.release)
+        self._catalog.set_last_good(loaded.release, read_at)
         log.info("serving", endpoint=endpoint.name, release=endpoint.release_id, champion=loaded.release.champion.model)
         for name, model in loaded.models.items():
             if model.site.nodes:
