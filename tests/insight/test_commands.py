@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from xgboost import XGBClassifier
 
 import shadowserve
 
@@ -197,3 +198,14 @@ def test_pictures_and_texts_work_through_embeddings_and_typos(tmp_path):
     run("sample", "pictures", "--budget=5", "--strategy=diverse", cwd=tmp_path)
     for row in pd.read_csv(tmp_path / "sheet.csv").itertuples():
         assert (tmp_path / row.image).read_bytes() == networks.saved(networks.picture(row.id))
+
+
+def test_a_challenger_that_spells_an_input_otherwise_is_checked_on_the_logged_values(project, truth):
+    rows, labels = applicants(500, seed=1)
+    rows = rows[["income", "age"]].rename(columns=str.upper)
+    fitted = XGBClassifier(n_estimators=5, monotone_constraints={"INCOME": -1}).fit(rows, labels)
+    shadowserve.pack(fitted, name="loud", positive=1, sample=rows, project=project, announce=str)
+    write_service(project, "loans", SERVICE.replace("piped", "loud"))
+    write_service(project, "loans", "checks: [{name: richer, multiply: {income: 9}, score: rises}]", "eval")
+    found = run_json("check", "loans", cwd=project, status=1)["checks"]
+    assert [one["outcome"] for one in found if one["model"] == "loud:1"] == ["fails"]

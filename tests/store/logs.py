@@ -1,6 +1,7 @@
 """Logs written through the real journal, without a gateway, for tests and benchmarks that need many rows."""
 
 import json
+import time
 
 import pyarrow as pa
 
@@ -19,7 +20,7 @@ class Log:
         catalog = Catalog(self.project.data)
         self.loaded = Planner(self.project, catalog).plan(endpoint)
         self.loaded.register(catalog)
-        catalog.set_last_good(self.loaded.release)
+        catalog.set_last_good(self.loaded.release, time.time_ns())
         self.journal = Journal(self.project.data)
 
     def __enter__(self):

@@ -3,16 +3,20 @@
 The line is fitted on copies of those rows that are made ever harder to read. It holds only for a shift of that kind.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shadowserve.eval.rows import Numbers
-from shadowserve.insight import contrasts, fields
+from shadowserve.eval.rows import Numbers, joined, select
+from shadowserve.insight import fields
 from shadowserve.insight.cases import Cases, row_weights
 from shadowserve.insight.changes import shifted
 from shadowserve.insight.scoring import Scoring
+from shadowserve.models.inputs import Input
 
 ROWS, HEAVY_ROWS = 1500, 40  # in a copy
 _FEWEST_ROWS, _MOST_VALUES = 300, 60_000  # wide rows make smaller copies
@@ -40,42 +44,54 @@ class Guess:
     is_beyond: bool  # the rows are farther away than any copy was
 
 
-def auto_eval(scoring: Scoring, labelled: Cases, others: Cases) -> Guess | None:
-    """None if the rows give no points. All sets have one size, since a small set looks farther away."""
-    model, random = scoring.model, np.random.default_rng(0)
-    most = min(max(_MOST_VALUES // len(model.inputs), _FEWEST_ROWS), ROWS)
-    size = min(HEAVY_ROWS if model.is_heavy else most, len(labelled) // 3, len(others))
-    base, *pools = np.array_split(np.arange(len(labelled)), 3)
-    weights = row_weights(labelled.columns)
+class Copies:
+    """A reference, the rows to estimate for, and the ever harder copies, which models with the same inputs share.
 
-    def drawn(pool: NDArray[np.intp]) -> NDArray[np.intp]:
-        """Like the traffic, even if the labels were sampled unevenly."""
-        return random.choice(pool, size, replace=bool(np.ptp(weights)), p=weights[pool] / weights[pool].sum())
+    All have one size, since a small set looks farther away.
+    """
 
-    sets = [[labelled.fields[at] for at in drawn(base)], others.fields[:size]]
-    accuracies = []
-    embeddings = [scoring(rows).embeddings for rows in sets if model.embeds]
-    counts = _HEAVY_COPIES if model.is_heavy else _COPIES
-    for pool, count in zip(pools, counts, strict=True):
-        for level in np.linspace(0, 1, count).tolist():
-            chosen = drawn(pool)
-            sets.append(shifted([labelled.fields[at] for at in chosen], model.inputs, level, random))
-            answers = scoring(sets[-1])
-            embeddings.append(answers.embeddings)
-            accuracies.append(
-                contrasts.mean((answers.decisions == labelled.columns["label"][chosen]) * 1.0, np.ones(size))
-            )
-    raw = (
-        np.vstack([one for one in embeddings if one is not None])
-        if model.embeds
-        else fields.raw_points([row for rows in sets for row in rows], model.inputs)
-    )
-    if not (points := fields.scaled(raw)).size:
+    def __init__(self, labelled: Cases, others: Cases, inputs: Sequence[Input], is_heavy: bool) -> None:
+        self._inputs, self.counts = inputs, _HEAVY_COPIES if is_heavy else _COPIES
+        most = min(max(_MOST_VALUES // len(inputs), _FEWEST_ROWS), ROWS)
+        self.size = min(HEAVY_ROWS if is_heavy else most, len(labelled) // 3, len(others))
+        random, names = np.random.default_rng(0), [spec.name for spec in inputs]
+        known, weights = fields.of_rows(labelled.fields, names), row_weights(labelled.columns)
+        base, *pools = np.array_split(np.arange(len(labelled)), 3)
+
+        def drawn(pool: NDArray[np.intp]) -> NDArray[np.intp]:
+            """Like the traffic, even if the labels were sampled unevenly."""
+            return random.choice(pool, self.size, replace=bool(np.ptp(weights)), p=weights[pool] / weights[pool].sum())
+
+        self.sets = [select(known, drawn(base)), fields.of_rows(others.fields[: self.size], names)]
+        self.labels: list[Numbers] = []
+        for pool, count in zip(pools, self.counts, strict=True):
+            for level in np.linspace(0, 1, count).tolist():
+                chosen = drawn(pool)
+                self.sets.append(shifted(select(known, chosen), inputs, level, random))
+                self.labels.append(labelled.columns["label"][chosen])
+
+    def distances(self, raw: NDArray[np.float32]) -> list[float]:
+        """From the reference to each other set, given the points of all; none if the points do not vary."""
+        if not (points := fields.scaled(raw)).size:
+            return []
+        axes = min(max(self.size // _ROWS_PER_AXIS, 2), _MOST_AXES)
+        reference, *parts = np.split(fields.reduced(points, points, axes), len(self.sets))
+        return [math.sqrt(squared_frechet(reference, part)) for part in parts]
+
+    @cached_property
+    def input_distances(self) -> list[float]:
+        return self.distances(fields.raw_points(joined(self.sets), self._inputs))
+
+
+def auto_eval(scoring: Scoring, copies: Copies) -> Guess | None:
+    """None if the rows give no points."""
+    answers = list(map(scoring, copies.sets if scoring.model.embeds else copies.sets[2:]))
+    embeddings = [one.embeddings for one in answers if one.embeddings is not None]
+    if not (found := copies.distances(np.vstack(embeddings)) if embeddings else copies.input_distances):
         return None
-    reference, *parts = np.split(
-        fields.reduced(points, points, min(max(size // _ROWS_PER_AXIS, 2), _MOST_AXES)), len(sets)
-    )
-    distance, *distances = (np.sqrt(squared_frechet(reference, part)) for part in parts)
-    fitted = np.polynomial.Polynomial.fit(distances[: counts[0]], accuracies[: counts[0]], 1)
-    errors = np.abs(fitted(np.array(distances[counts[0] :])).clip(0, 1) - accuracies[counts[0] :])
-    return Guess(float(fitted(distance).clip(0, 1)), float(errors.mean()), bool(distance > max(distances)))
+    pairs = zip(answers[-len(copies.labels) :], copies.labels, strict=True)
+    accuracies = [float(np.mean(one.decisions == labels)) for one, labels in pairs]
+    (distance, *distances), count = found, copies.counts[0]
+    fitted = np.polynomial.Polynomial.fit(distances[:count], accuracies[:count], 1)
+    errors = np.abs(fitted(np.array(distances[count:])).clip(0, 1) - accuracies[count:])
+    return Guess(float(fitted(distance).clip(0, 1)), float(errors.mean()), distance > max(distances))

@@ -19,7 +19,7 @@ from shadowserve.jsontext import Row, decode_features
 from shadowserve.models.inputs import Input
 from shadowserve.models.served import AsServed, inputs_of
 from shadowserve.project import Project
-from shadowserve.store.queries import Results, endpoint_views, rows_at_once
+from shadowserve.store.queries import Results, endpoint_views, request_bytes, rows_at_once
 from shadowserve.store.tables import Store
 
 _MOST_BYTES = 256 << 20  # of requests and embeddings, in one sample
@@ -39,12 +39,21 @@ class Cases:
         return len(self.ids)
 
 
+@dataclass(frozen=True, slots=True)
+class _Case:
+    order: tuple[int, int]
+    id: str
+    fields: Row
+    embedding: NDArray[np.float32] | None
+
+
 class Logbook:
     """The column `key` is a hash of the row's id, so the rows with the lowest keys are a fair and steady sample."""
 
     def __init__(self, project: Project, store: Store, rows: Rows) -> None:
         self.project, self.store, self.rows = project, store, rows
         self.models, self.task = rows.models, task_of(rows)
+        self._read: dict[int, _Case] = {}  # by key; a report's samples mostly have the same rows
 
     @cached_property
     def inputs(self) -> list[Input]:
@@ -71,35 +80,46 @@ class Logbook:
 
     def cases(self, columns: Batch, whole: bool = False) -> Cases:
         """The first of some rows: as many as memory allows, or else the `whole` of them."""
-        champion = Results(self.models[0].name, "shadow")
-        served = AsServed(self.inputs)
-        keys = columns["key"]
+        keys = (columns["key"] if whole else columns["key"][: self._most_cases]).tolist()
+        if unread := [key for key in keys if key not in self._read]:
+            self._read_cases(unread)
+        places = [place for place, key in enumerate(keys) if key in self._read]
+        found = [self._read[keys[place]] for place in places]
+        vectors = [case.embedding for case in found if case.embedding is not None]
+        return Cases(
+            select(columns, np.array(places, np.intp)),
+            [case.id for case in found],
+            [case.fields for case in found],
+            np.stack(vectors) if 0 < len(vectors) == len(found) else None,
+        )
+
+    @cached_property
+    def _embeds(self) -> bool:
+        record = self.store.catalog.model(self.models[0].name)
+        return record is not None and record.embeds
+
+    @cached_property
+    def _most_cases(self) -> int:
         with endpoint_views(self.store, self.rows.name) as connection:
-            record = self.store.catalog.model(self.models[0].name)
-            embeds = record is not None and record.embeds
-            at_once = rows_at_once(connection, 1 << 30)
-            if not whole:
-                query = "SELECT max(len(embedding)) FROM (SELECT embedding FROM predictions LIMIT 200)"
-                width = (connection.execute(query).fetchall()[0][0] or 1024) if embeds else 0
-                keys = keys[: int(_MOST_BYTES / (_JSON_TO_OBJECTS * (64 << 20) / at_once + 4 * width))]
-            connection.register("wanted", pa.table({"key": keys.astype(np.uint64), "place": np.arange(len(keys))}))
-            embedding, shadow = (champion.column("embedding"), champion.join) if embeds else ("NULL", "")
-            query = f"""SELECT place, id, features, {embedding}, answers.received, answers.sequence
-                        FROM predictions answers JOIN wanted ON hash(id) = key {shadow}"""
-            found: dict[int, list[Any]] = {}
-            for batch in connection.sql(query).to_arrow_reader(min(at_once, 10_000)):
-                places, ids, texts = (column.to_pylist() for column in batch.columns[:3])
-                order = zip(batch[4].cast(pa.int64()).to_pylist(), batch[5].to_pylist(), strict=True)
-                vectors = batch[3].to_numpy(zero_copy_only=False) if embeds else [None] * len(batch)
-                for place, *case in zip(
-                    places, order, ids, served.rows(map(decode_features, texts)), vectors, strict=True
-                ):
-                    if place not in found or case[0] < found[place][0]:  # the first answer to an id
-                        found[place] = case
-        places = sorted(found)
-        ids, fields, vectors = ([found[place][part] for place in places] for part in (1, 2, 3))
-        embeddings = np.stack(vectors) if embeds and places and all(one is not None for one in vectors) else None
-        return Cases(select(columns, np.array(places, np.intp)), ids, fields, embeddings)
+            query = "SELECT max(len(embedding)) FROM (SELECT embedding FROM predictions LIMIT 200)"
+            width = (connection.execute(query).fetchall()[0][0] or 1024) if self._embeds else 0
+            return int(_MOST_BYTES / (_JSON_TO_OBJECTS * request_bytes(connection) + 4 * width))
+
+    def _read_cases(self, keys: list[int]) -> None:
+        champion, served = Results(self.models[0].name, "shadow"), AsServed(self.inputs)
+        embedding, shadow = (champion.column("embedding"), champion.join) if self._embeds else ("NULL", "")
+        query = f"""SELECT key, epoch_us(answers.received), answers.sequence, id, features, {embedding}
+                    FROM predictions answers JOIN wanted ON hash(id) = key {shadow}"""
+        with endpoint_views(self.store, self.rows.name) as connection:
+            connection.register("wanted", pa.table({"key": np.array(keys, np.uint64)}))
+            count = rows_at_once(connection, 10_000)
+            for batch in connection.sql(query).to_arrow_reader(count):
+                own_keys, received, sequences, ids, texts = (column.to_pylist() for column in batch.columns[:5])
+                vectors = batch[5].to_numpy(zero_copy_only=False) if self._embeds else [None] * len(batch)
+                orders, fields = zip(received, sequences, strict=True), served.rows(map(decode_features, texts))
+                for key, case in zip(own_keys, map(_Case, orders, ids, fields, vectors), strict=True):
+                    if key not in self._read or case.order < self._read[key].order:  # the first answer to an id
+                        self._read[key] = case
 
 
 @contextmanager

@@ -4,13 +4,14 @@ import base64
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shadowserve.config.checks import Behaviour
-from shadowserve.jsontext import Row, by_field
+from shadowserve.insight.fields import Fields
+from shadowserve.jsontext import Row
 from shadowserve.models.inputs import Input
 from shadowserve.names import as_text, class_key
 
@@ -80,29 +81,32 @@ def _blurred(text: str, level: float, random: np.random.Generator) -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def _noisy_column(values: Sequence[Any], spec: Input, level: float, random: np.random.Generator) -> Sequence[Any]:
-    if spec.type == "image":
-        return [value and _blurred(value, level, random) for value in values]
-    if spec.free:
-        return [value and with_typos(value, round(level * len(value) / 8), random) for value in values]
-    if spec.type == "tensor" or (spec.type == "number" and not spec.categories):
-        with suppress(ValueError, TypeError):
-            numbers = np.array(values, np.float64)
-            known = numbers if np.isfinite(numbers).all() else np.ma.masked_invalid(numbers)
-            spread = np.sqrt(known.var(axis=0))
-            noise = random.normal(size=numbers.shape) + random.normal(size=numbers.shape[1:]) / 2
-            return list((numbers + level * np.ma.filled(spread, 0) * noise).tolist())
+def _noisy_numbers(values: NDArray[Any], level: float, random: np.random.Generator) -> NDArray[Any]:
+    try:
+        numbers = np.array(values.tolist() if values.dtype == object else values, np.float64)
+    except (ValueError, TypeError):
         return values
+    known = numbers if np.isfinite(numbers).all() else np.ma.masked_invalid(numbers)
+    noise = random.normal(size=numbers.shape) + random.normal(size=numbers.shape[1:]) / 2
+    moved = numbers + level * np.ma.filled(np.sqrt(known.var(axis=0)), 0) * noise
+    return np.asarray(moved) if moved.ndim == 1 else np.fromiter(moved, object, len(moved))
+
+
+def _noisy_column(values: NDArray[Any], spec: Input, level: float, random: np.random.Generator) -> NDArray[Any]:
+    if spec.type == "image":
+        return np.array([_blurred(one, level, random) if type(one) is str else None for one in values], object)
+    if spec.free:
+        return np.array(
+            [with_typos(one, round(level * len(one) / 8), random) if type(one) is str else None for one in values],
+            object,
+        )
+    if spec.type == "tensor" or (spec.type == "number" and not spec.categories):
+        return _noisy_numbers(values, level, random)
     # Categories drift towards one of them.
-    favourite = values[int(random.integers(len(values)))]
-    return [
-        favourite if is_hit else value
-        for value, is_hit in zip(values, random.random(len(values)) < level / 2, strict=True)
-    ]
+    favourite = int(random.integers(len(values)))
+    return np.asarray(values[np.where(random.random(len(values)) < level / 2, favourite, np.arange(len(values)))])
 
 
-def shifted(rows: Sequence[Row], inputs: Sequence[Input], level: float, random: np.random.Generator) -> list[Row]:
+def shifted(fields: Fields, inputs: Sequence[Input], level: float, random: np.random.Generator) -> Fields:
     """A copy of the inputs that is harder to read, and whose labels still hold. `level` runs from 0 to 1."""
-    columns = by_field(rows, [spec.name for spec in inputs])
-    noisy = [_noisy_column(columns[spec.name], spec, level, random) for spec in inputs]
-    return [dict(zip(columns, values, strict=True)) for values in zip(*noisy, strict=True)]
+    return {spec.name: _noisy_column(fields[spec.name], spec, level, random) for spec in inputs}

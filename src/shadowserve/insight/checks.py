@@ -76,7 +76,7 @@ class _Checker:
 
     def known_case(self, case: dict[str, Any]) -> Outcome:
         check = self._check
-        answers = self._scoring(list(AsServed(self._book.inputs).rows([dict(case)])))
+        answers = self._scoring.rows(list(AsServed(self._book.inputs).rows([dict(case)])))
         score = self._score(answers, 0)
         is_right = (
             (-np.inf if check.min is None else check.min) <= score <= (np.inf if check.max is None else check.max)
@@ -92,8 +92,8 @@ class _Checker:
         random = np.random.default_rng(0)
         most = check.rows or (_HEAVY_ROWS if self._scoring.model.is_heavy else _ROWS)
         touched = [(at, new) for at, row in enumerate(cases.fields) if (new := changes(check, row, random))][:most]
-        before = self._scoring([cases.fields[at] for at, _ in touched])
-        after = self._scoring([cases.fields[at] | new for at, new in touched])
+        before = self._scoring.rows([cases.fields[at] for at, _ in touched])
+        after = self._scoring.rows([cases.fields[at] | new for at, new in touched])
         usable = present(before.decisions)
         moved = after.scores[:, self._column] - before.scores[:, self._column]
         if not usable.any():

@@ -2,6 +2,7 @@
 
 import bz2
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
@@ -108,9 +109,11 @@ def diversity(book: Logbook, ids: Path | None = None) -> Diversity:
     )
     if not (points := fields.points(together, book.inputs)).size:
         raise DataError(f"Diversity cannot be measured: {fields.NO_POINTS}.")
+    points = np.ascontiguousarray(points)
     random, measures = np.random.default_rng(0), {}
     others = [len(own) + random.permutation(len(pool))[: len(own)] for _ in range(_RANDOM_SETS)]
-    for name, measure in MEASURES.items():
-        usual = [measure(points[rows]) for rows in others]
-        measures[name] = Measure(measure(points[: len(own)]), min(usual), max(usual))
+    with ThreadPoolExecutor(2) as threads:
+        for name, measure in MEASURES.items():
+            value, *usual = threads.map(measure, (points[rows] for rows in (np.arange(len(own)), *others)))
+            measures[name] = Measure(value, min(usual), max(usual))
     return Diversity(len(own), measures)

@@ -1,6 +1,7 @@
 """Estimates of how the models do on the rows that have no label. No verdict ever uses them."""
 
 from collections.abc import Iterator
+from functools import lru_cache, partial
 
 import msgspec
 
@@ -64,6 +65,7 @@ def estimates(book: Logbook, since: int | None, with_heavy: bool) -> Estimates:
     labelled, unlabelled = (
         book.cases(select(one, slice(times * autoeval.ROWS))) for one, times in ((known, 6), (others, 1))
     )
+    copies = lru_cache(1)(partial(autoeval.Copies, labelled, unlabelled))
     for model in book.models:
         found += _by_confidence(book, model, known, others)
         try:
@@ -73,7 +75,7 @@ def estimates(book: Logbook, since: int | None, with_heavy: bool) -> Estimates:
             continue
         if scoring.model.is_heavy and not with_heavy:
             notes.append(f"AutoEval scores many rows with {model.name}, so only `shadowserve estimate` runs it.")
-        elif (guess := autoeval.auto_eval(scoring, labelled, unlabelled)) is None:
+        elif (guess := autoeval.auto_eval(scoring, copies(scoring.inputs, scoring.model.is_heavy))) is None:
             notes.append(f"AutoEval has nothing to measure for {model.name}: {fields.NO_POINTS}.")
         else:
             is_scored = present(wrong := book.errors(known, model))

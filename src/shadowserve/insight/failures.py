@@ -13,6 +13,7 @@ from shadowserve.insight.cases import Cases, Logbook, halves, row_weights
 from shadowserve.insight.clusters import Cluster, Errors, find_clusters
 from shadowserve.insight.slices import Slice, find_slices
 from shadowserve.jsontext import Row
+from shadowserve.names import plain
 
 _MOST_ROWS = 40_000
 _FEWEST_ROWS = 200
@@ -81,7 +82,10 @@ def failures(book: Logbook) -> Failures:
         notes.append(f"This holds for the labelled rows only: {covered.describe(book.rows.classes)}.")
     champion = book.models[0]
     entity = book.project.service(book.rows.name).entity
-    columns = fields.columns(cases.fields, book.inputs, [entity] if entity else [])
+    sent = fields.sent_fields(cases.fields, book.inputs)
+    columns = fields.columns(
+        {name: sent[name] for name in sent if not entity or plain(name) != plain(entity)}, book.inputs
+    )
     losses: dict[tuple[str, str | None], tuple[Numbers, Numbers]] = {}
     for model in book.models:
         losses[model.name, None] = (own := book.errors(cases.columns, model)), row_weights(cases.columns, model.name)
@@ -91,7 +95,7 @@ def failures(book: Logbook) -> Failures:
                 row_weights(cases.columns, model.name, champion.name),
             )
     slices = find_slices(columns, losses, cases.columns.get("entity", cases.columns["key"]), halves(cases.columns))
-    points = fields.points(cases, book.inputs)
+    points = fields.points(cases, book.inputs, sent)
     if not points.size:
         return Failures(loss, len(cases), slices, [], [*notes, f"No clusters were sought: {fields.NO_POINTS}."])
     return Failures(loss, len(cases), slices, _clusters(book, cases, columns, points), notes)

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from shadowserve.eval.rows import Judged, Numbers, present
 from shadowserve.insight.cases import Logbook
+from shadowserve.insight.fields import Fields, of_rows
 from shadowserve.jsontext import Row
+from shadowserve.models.columns import Columns
 from shadowserve.models.result import VALUE
 from shadowserve.placement import ANYWHERE
 from shadowserve.services import fit
@@ -30,10 +33,19 @@ class Scoring:
         self.judged = judged
         self.model = fit.load_bundle(book.project, judged.name, ANYWHERE)
         self._order = fit.class_order(self.model, EndpointRecord(book.rows.name, self.model.task, book.rows.classes))
+        spellings = {spec.name.casefold(): spec.name for spec in book.inputs}
+        # Under the names that the logbook's rows have, which are the champion's.
+        self.inputs = tuple(
+            msgspec.structs.replace(spec, name=spellings.get(spec.name.casefold(), spec.name))
+            for spec in self.model.inputs
+        )
 
-    def __call__(self, rows: Sequence[Row]) -> Answers:
-        names = [spec.name for spec in self.model.inputs]
-        result = self.model.predict([dict(zip(names, map(row.get, names), strict=True)) for row in rows])
+    def rows(self, rows: Sequence[Row]) -> Answers:
+        return self(of_rows(rows, [spec.name for spec in self.inputs]))
+
+    def __call__(self, fields: Fields) -> Answers:
+        arrays = [fields[spec.name] for spec in self.inputs]
+        result = self.model.predict(Columns(len(arrays[0]), arrays))
         values = scores = result.lines[:, VALUE]
         if result.scores is not None:
             scores = self.judged.sign * result.scores
@@ -46,4 +58,4 @@ class Scoring:
                 if result.probabilities is None
                 else result.probabilities[:, self._order]
             )
-        return Answers(values, scores.reshape(len(rows), max(len(self._order), 1)), result.errors, result.embeddings)
+        return Answers(values, scores.reshape(len(result), max(len(self._order), 1)), result.errors, result.embeddings)

@@ -68,7 +68,7 @@ def _rules(
 
     leaf = max(_SMALLEST_LEAF, int(_SMALLEST_SHARE * seen.sum()))
     fitted = DecisionTreeRegressor(max_depth=_DEPTH, min_samples_leaf=leaf, random_state=0)
-    tree = fitted.fit(np.column_stack([one.values[seen] for one in columns]), losses[seen], weights[seen]).tree_
+    tree = fitted.fit(np.array([one.values[seen] for one in columns]).T, losses[seen], weights[seen]).tree_
     waiting: list[tuple[int, dict[int, _Range]]] = [(0, {})]
     for node, ranges in waiting:
         if ranges:

@@ -26,6 +26,8 @@ class Columns:
 
 def select_columns(binder: Binder, table: Any, order: Sequence[str]) -> Columns:
     """The columns that hold the inputs. An array's have the names in `order`."""
+    if isinstance(table, Columns):
+        return table
     if hasattr(table, "toarray"):
         raise DataError("A sparse matrix does not say whether its gaps are zeros or missing. Pass a dense one.")
     if isinstance(table, np.ndarray) and binder.held:
@@ -126,7 +128,11 @@ def _convert(spec: Input, array: Any, words: Words) -> tuple[NDArray[Any], dict[
     if isinstance(array, np.ndarray):
         if spec.type == "number" and array.dtype.kind in "fiu":
             return array, {}
-        return _convert_each(spec, list(array) if spec.type == "tensor" else array.tolist(), words)
+        values = list(array) if spec.type == "tensor" else array.tolist()
+        if spec.type == "text" and set(map(type, values)) <= {str, type(None)}:
+            known = {text: to_number(spec, text, words) for text in dict.fromkeys(values)}
+            return np.fromiter(map(known.get, values), np.float64, len(values)), {}
+        return _convert_each(spec, values, words)
     import pyarrow as pa
 
     array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

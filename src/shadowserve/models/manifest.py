@@ -2,6 +2,7 @@
 
 import hashlib
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -63,12 +64,18 @@ def sha256(content: bytes) -> str:
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
+@lru_cache(16)
+def _document(content: bytes) -> dict[str, object]:
+    """YAML is slow to read, and one command asks for the same bundles several times."""
+    return msgspec.yaml.decode(content, type=dict[str, object])
+
+
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
         raise BundleError(f"{folder} is not a bundle: it has no {MANIFEST}. A bundle is models/<name>/<version>.")
     try:
-        document = msgspec.yaml.decode(path.read_bytes(), type=dict[str, object])
+        document = _document(path.read_bytes())
         check_version("bundle", document.get("format", FORMAT), folder, BundleError)
         manifest = msgspec.convert(document, Manifest)
     except msgspec.MsgspecError as error:

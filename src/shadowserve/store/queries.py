@@ -33,10 +33,15 @@ def relation(connection: duckdb.DuckDBPyConnection, table: Table, predicate: str
     return name
 
 
-def rows_at_once(connection: duckdb.DuckDBPyConnection, most: int) -> int:
-    """How many rows of `predictions` to read together with their features, which may hold pictures."""
+def request_bytes(connection: duckdb.DuckDBPyConnection) -> float:
+    """The usual size of the features in `predictions`, which may hold pictures."""
     query = "SELECT avg(strlen(features)) FROM (SELECT features FROM predictions LIMIT 200)"
-    return max(min(most, int(_BYTES_AT_ONCE // (connection.execute(query).fetchall()[0][0] or 1))), 1)
+    return float(connection.execute(query).fetchall()[0][0] or 1)
+
+
+def rows_at_once(connection: duckdb.DuckDBPyConnection, most: int) -> int:
+    """How many rows of `predictions` to read together with their features."""
+    return max(min(most, int(_BYTES_AT_ONCE // request_bytes(connection))), 1)
 
 
 @dataclass(frozen=True)
