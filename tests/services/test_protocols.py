@@ -69,8 +69,11 @@ def test_a_lone_tensor_of_floats_is_logged_exactly_among_other_calls(gateway, cl
             gateway.predict("loans", dict(zip(INPUTS, block[1], strict=True)), id=f"{name}:2").json()["score"]
             == scores[1]
         )
+    apart = {name: block[:, INPUTS.index(name)].copy() for name in reversed(INPUTS)}
+    assert list(client.infer("loans", tensors(apart), request_id="x").as_numpy("score")) == list(scores)
     logged = {row["id"]: [row[name] for name in INPUTS] for row in exported(gateway.project, "loans")}
     assert [logged[f"w:{index}"] for index in range(3)] == [[1e22, 30, None], *[block[1].tolist()] * 2]
+    assert [logged["x:0"], logged["x:1"]] == [logged["w:0"], logged["w:1"]]
     for columns in ({"x": np.array([[1, 30, np.inf]])}, {"x": np.array([[1, 30, np.inf]]), "more": np.ones(1)}):
         with pytest.raises(InferenceServerException, match="dti: expected a finite value"):
             client.infer("loans", tensors(columns))

@@ -20,6 +20,8 @@ def new_id() -> str:
 
 
 def new_ids(rows: int) -> list[str]:
+    if rows == 1:
+        return [new_id()]
     prefix = f"{new_id()}-"
     return [prefix + number for number in _ROW_NUMBERS[:rows]]
 

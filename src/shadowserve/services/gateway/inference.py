@@ -7,23 +7,41 @@ The protocol has no nulls, row ids or failures of single rows. Ours: NaN or null
 import math
 import struct
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from operator import attrgetter
 from time import perf_counter
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from shadowserve.errors import listing
+from shadowserve.models.json_rows import Json
 from shadowserve.services.gateway import limits
 from shadowserve.services.gateway.calls import Answer, Calls, Failure, Job, new_id, new_ids
 from shadowserve.services.gateway.endpoint import Endpoint
 from shadowserve.services.gateway.replies import JSON, Headers, Reply, RequestError, encode
-from shadowserve.services.gateway.tensors import FloatTensor, Request, Tensor, bad_input, read_request
+from shadowserve.services.gateway.tensors import FloatTensor, Request, bad_input, read_request
 
 ROW_ID = "row_id"
 _DATATYPES = {"number": "FP64", "boolean": "BOOL", "text": "BYTES", "tensor": "FP64", "image": "BYTES"}
+_Outputs = dict[str, tuple[str, int]]  # each one's datatype and columns; 0 columns is a plain vector
+_READERS = {name: attrgetter(name) for name in ("prediction", "score", "model")} | {ROW_ID: attrgetter("id")}
 _INFINITE = msgspec.Raw(b"1e999")
+
+
+class _Output(msgspec.Struct, gc=False):
+    name: str
+    datatype: str
+    shape: list[int]
+    data: list[Any]
+
+
+class _Response(msgspec.Struct, gc=False):
+    model_name: str
+    model_version: str
+    id: str
+    outputs: list[_Output]
 
 
 def _ids(request: Request, columns: list[list[Any]], rows: int) -> list[str]:
@@ -44,24 +62,35 @@ def _ids(request: Request, columns: list[list[Any]], rows: int) -> list[str]:
     return texts
 
 
-def _calls(endpoint: Endpoint, request: Request, columns: list[list[Any]], rows: int) -> Calls:
-    ids = _ids(request, columns, rows)
-    order = endpoint.input_names
-    width = len(endpoint.input_names)
-    times: list[int | None] = [None] * rows
-    if len(columns) == 1 and len(columns[0]) == rows * width and endpoint.takes_vectors:
-        tensor = request.inputs[0]
-        if isinstance(tensor, FloatTensor) or (tensor.data is None and tensor.datatype[:2] == "FP"):
-            packed, size = struct.pack(f"{rows * width}d", *columns[0]), 8 * width
-            return Calls(ids, times, [packed[at : at + size] for at in range(0, len(packed), size)], are_vectors=True)
+def _vectors(endpoint: Endpoint, request: Request, columns: list[list[Any]], rows: int) -> list[Json] | None:
+    """Each row's inputs as packed floats, if they came as floats: in one tensor, or in one each under their names."""
+    width, tensors = len(endpoint.input_names), request.inputs
+    if not endpoint.takes_vectors or not tensors:
+        return None
+    for tensor in tensors:
+        if not isinstance(tensor, FloatTensor) and (tensor.data is not None or tensor.datatype[:2] != "FP"):
+            return None
+    if len(columns) == 1 and len(columns[0]) == rows * width:
+        packed = struct.pack(f"{rows * width}d", *columns[0])
+    else:
+        named = {tensor.name: values for tensor, values in zip(tensors, columns, strict=True) if len(values) == rows}
+        if len(columns) != width or named.keys() != set(endpoint.input_names):
+            return None
+        packed = np.array([named[name] for name in endpoint.input_names], np.float64).T.tobytes()
+    return [packed] if rows == 1 else [packed[at : at + 8 * width] for at in range(0, len(packed), 8 * width)]
 
-    # One tensor may hold all the inputs side by side. Others beside it are further fields.
+
+def _objects(endpoint: Endpoint, request: Request, columns: list[list[Any]], rows: int) -> list[Json]:
+    """One tensor may hold all the inputs side by side. Others beside it are further fields."""
+    order, width = endpoint.input_names, len(endpoint.input_names)
+    shaped = {spec.name.casefold() for spec in endpoint.inputs if spec.shape is not None}
+    is_the_input = len(columns) == width == len(shaped) == 1
     names, single = [], []
     for tensor, values in zip(request.inputs, columns, strict=True):
-        if (whole := _tensor_field(endpoint, tensor, len(columns))) is not None:
+        if is_the_input or tensor.name.casefold() in shaped:
             for size in reversed(tensor.shape[1:]):
                 values = [values[at : at + size] for at in range(0, len(values), size)]
-            names.append(whole)
+            names.append(order[0] if is_the_input else tensor.name)
             single.append(values)
         elif len(values) == rows and not width == 1 == len(columns):
             names.append(tensor.name)
@@ -73,16 +102,12 @@ def _calls(endpoint: Endpoint, request: Request, columns: list[list[Any]], rows:
             raise bad_input(tensor, f"must have one column, or one for each of: {listing(order, 40)}")
     if not names or len(set(names)) < len(names):
         raise RequestError(400, "The request has no input but ids, or has two inputs with one name.")
-    rows_sent = (dict(zip(names, values, strict=True)) for values in zip(*single, strict=True))
-    return Calls(ids, times, list(map(_as_json, rows_sent)))
-
-
-def _tensor_field(endpoint: Endpoint, tensor: Tensor, sent: int) -> str | None:
-    """The field whose value, in each row, is a whole vector or tensor; None if its columns are fields."""
-    if sent == len(endpoint.inputs) == 1 and endpoint.inputs[0].shape is not None:
-        return endpoint.inputs[0].name
-    is_own = any(spec.shape is not None and spec.name.casefold() == tensor.name.casefold() for spec in endpoint.inputs)
-    return tensor.name if is_own else None
+    # Writing over one dict costs half as much as making one for each row.
+    row, objects = dict.fromkeys(names), list[Json]()
+    for line in zip(*single, strict=True):
+        row.update(zip(names, line, strict=True))
+        objects.append(_as_json(row))
+    return objects
 
 
 def _finite(value: Any) -> Any:
@@ -97,15 +122,19 @@ def _as_json(row: dict[str, Any]) -> bytes:
     return text
 
 
-def _outputs(endpoint: Endpoint) -> dict[str, tuple[str, int]]:
-    """Each output's datatype and columns; 0 columns is a plain vector."""
-    model, record = endpoint.champion.model, endpoint.record
-    outputs = {"prediction": ("BYTES" if record.classes else "FP64", 0)}
-    if record.classes and (model.outputs.has_score or model.outputs.probabilities is not None):
+@lru_cache(256)
+def _offered(task: str, classes: int, has_score: bool, has_probabilities: bool) -> _Outputs:
+    outputs = {"prediction": ("BYTES" if classes else "FP64", 0)}
+    if classes and (has_score or has_probabilities):
         outputs["score"] = ("FP64", 0)
-    if record.task == "multiclass" and model.outputs.probabilities is not None:
-        outputs["probabilities"] = ("FP64", len(record.classes))
+    if task == "multiclass" and has_probabilities:
+        outputs["probabilities"] = ("FP64", classes)
     return outputs | {ROW_ID: ("BYTES", 0), "model": ("BYTES", 0)}
+
+
+def _outputs(endpoint: Endpoint) -> _Outputs:
+    given, record = endpoint.champion.model.outputs, endpoint.record
+    return _offered(record.task, len(record.classes), given.has_score, given.probabilities is not None)
 
 
 def _data(name: str, answers: Sequence[Any], width: int) -> list[Any]:
@@ -115,23 +144,20 @@ def _data(name: str, answers: Sequence[Any], width: int) -> list[Any]:
             for one in answers
             for share in (one.probabilities.values() if one.probabilities else [math.nan] * width)
         ]
-    return list(map(attrgetter("id" if name == ROW_ID else name), answers))
+    return list(map(_READERS[name], answers))
 
 
-def _reply(endpoint: Endpoint, request_id: str | None, wanted: list[str], results: list[Answer | Failure]) -> Reply:
-    rows = len(results)
-    offered = _outputs(endpoint)
-    outputs = []
-    if failed := [(index, result) for index, result in enumerate(results) if type(result) is Failure]:
+def _reply(endpoint: Endpoint, request_id: str | None, wanted: _Outputs, results: list[Answer | Failure]) -> Reply:
+    if Failure in map(type, results):
+        failed = [(index, result) for index, result in enumerate(results) if type(result) is Failure]
         message = listing((f"row {index}: {result.error}" for index, result in failed), 5)
         return RequestError(422, message, fields=failed[0][1].fields).reply
-    for name in wanted:
-        datatype, width = offered[name]
+    rows, outputs = len(results), []
+    for name, (datatype, width) in wanted.items():
         shape = [rows, width] if width else [rows]
-        outputs.append({"name": name, "datatype": datatype, "shape": shape, "data": _data(name, results, width)})
+        outputs.append(_Output(name, datatype, shape, _data(name, results, width)))
     request_id = request_id or (results[0].id if rows == 1 else new_id())
-    document = {"model_name": endpoint.name, "model_version": endpoint.release_id, "id": request_id, "outputs": outputs}
-    return 200, JSON, encode(document)
+    return 200, JSON, encode(_Response(endpoint.name, endpoint.release_id, request_id, outputs))
 
 
 def infer(endpoint: Endpoint, headers: Headers, body: bytes) -> Job:
@@ -139,14 +165,20 @@ def infer(endpoint: Endpoint, headers: Headers, body: bytes) -> Job:
     if endpoint.record.has_candidates:
         raise RequestError(400, f"This protocol has no candidates. Use /v1/endpoints/{endpoint.name}/predict.")
     request, columns, rows = read_request(headers, body)
-    offered = _outputs(endpoint)
+    wanted = (offered := _outputs(endpoint)).copy()
     if request.outputs:
-        wanted = [output.name for output in request.outputs]
-        if not offered.keys() >= set(wanted):
+        if any(output.name not in offered for output in request.outputs):
             raise RequestError(400, f"The outputs are: {listing(offered)}.")
+        wanted = {output.name: offered[output.name] for output in request.outputs}
     else:
-        wanted = [name for name in offered if name != "model" and (name != ROW_ID or rows != 1)]
-    return Job(_calls(endpoint, request, columns, rows), partial(_reply, endpoint, request.id, wanted), started)
+        del wanted["model"]
+        if rows == 1:
+            del wanted[ROW_ID]
+    ids = _ids(request, columns, rows)
+    vectors = _vectors(endpoint, request, columns, rows)
+    features = _objects(endpoint, request, columns, rows) if vectors is None else vectors
+    calls = Calls(ids, [None] * rows, features, are_vectors=vectors is not None)
+    return Job(calls, partial(_reply, endpoint, request.id, wanted), started)
 
 
 def describe(endpoint: Endpoint) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import base64
 import math
 import struct
-from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -16,6 +16,7 @@ from shadowserve.services.gateway.replies import Headers, RequestError
 
 _KINDS = {"BOOL": "?", "FP16": "<f2", "FP32": "<f4", "FP64": "<f8", "BYTES": "O"}
 _KINDS |= {f"{sign}INT{8 * size}": f"<{code}{size}" for sign, code in (("", "i"), ("U", "u")) for size in (1, 2, 4, 8)}
+_FLOATING, _DATATYPE = frozenset(("FP16", "FP32", "FP64")), attrgetter("datatype")
 _PICTURES = (b"\x89PNG", b"\xff\xd8\xff")
 _LENGTH = struct.Struct("<I")
 
@@ -58,9 +59,12 @@ _WITH_INFINITY = msgspec.json.Decoder(Request, float_hook=float).decode
 def _decode(text: bytes) -> Request:
     """Whole numbers, which may be too large for a float, are kept as they are unless the datatype says otherwise."""
     if b'"BYTES"' not in text:  # or the first reading would fail, perhaps only at its end
-        with suppress(msgspec.ValidationError):
+        try:
             request = _FLOATS(text)
-            if all(tensor.datatype[:2] == "FP" for tensor in request.inputs):
+        except msgspec.ValidationError:
+            pass
+        else:
+            if _FLOATING.issuperset(map(_DATATYPE, request.inputs)):
                 return request
     try:
         return _ANY(text)
@@ -100,6 +104,7 @@ def read_request(headers: Headers, body: bytes) -> tuple[Request, list[list[Any]
     columns = []
     if not request.inputs:
         raise RequestError(400, "The request has no inputs.")
+    counts = set[int]()
     for tensor in request.inputs:
         values, shape = tensor.data, tensor.shape
         if tensor.datatype not in _KINDS:
@@ -121,9 +126,9 @@ def read_request(headers: Headers, body: bytes) -> tuple[Request, list[list[Any]
                 tensor, f"has {len(values)} values and the shape {shape[:8]}, whose first axis must be the rows"
             )
         columns.append(values)
+        counts.add(shape[0])
     if at != len(body):
         raise RequestError(400, "The body has binary data that belongs to no input.")
-    counts = {tensor.shape[0] for tensor in request.inputs}
     if len(counts) > 1:
         raise RequestError(400, f"The inputs have different numbers of rows: {listing(sorted(counts))}.")
     if (rows := counts.pop()) > limits.ROWS:
