@@ -1,7 +1,7 @@
 """Joins answers to outcomes in DuckDB, and hands the result on as batches. Logs and tables both come this way.
 
 The view `answers` has `position` (the order of answering) and, if there are outcomes or may be repeats, `id`.
-The view `outcomes` has `id`, `label`, `weight` and `rank`; for one id, the highest rank wins.
+The view `outcomes` has `id`, `label`, `weight`, `origin` and `rank`; for one id, the highest rank wins.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from shadowserve.eval.results import Counts
 from shadowserve.eval.rows import Batch, Grouping, joined, present, select
 from shadowserve.eval.segments import Codes
+from shadowserve.store.repeats import find_repeats
 
 _BATCH_ROWS = 524_288
-_SORTED_HASHES = 25_000_000  # at once
 
 
 @dataclass
@@ -59,22 +59,8 @@ def merged(parts: Sequence[Filled]) -> tuple[Filled, list[dict[str, NDArray[np.u
     return Filled(counts, groupings, sum(part.odd_repeats for part in parts)), codes
 
 
-def _find_repeats(connection: duckdb.DuckDBPyConnection, view: str) -> bool:
-    """Few ids repeat, so they are first found by sorting their hashes, which is much quicker than grouping text."""
-    rounds = 1 + connection.execute(f"SELECT count(*) FROM {view}").fetchall()[0][0] // _SORTED_HASHES
-    suspects = []
-    for turn in range(rounds):
-        share = "" if rounds == 1 else f"AND hash(id) % {rounds} = {turn}"
-        parts = connection.sql(f"SELECT hash(id) FROM {view} WHERE id IS NOT NULL {share}").to_arrow_reader(_BATCH_ROWS)
-        codes = np.concatenate([np.zeros(0, np.uint64), *(part[0].to_numpy() for part in parts)])
-        codes.sort()
-        suspects.append(codes[1:][codes[1:] == codes[:-1]])
-    connection.register(f"{view}_suspects", pa.table({"code": np.concatenate(suspects)}))
-    return any(map(len, suspects))
-
-
 def _first_answers(connection: duckdb.DuckDBPyConnection, query: Query, counts: Counts) -> str:
-    if not query.has_ids or not _find_repeats(connection, "answers"):
+    if not query.has_ids or not find_repeats(connection, "answers"):
         return "answers"
     connection.execute(
         f"""CREATE TEMP TABLE repeats AS SELECT position, id, {query.where} AS counts FROM answers
@@ -86,19 +72,19 @@ def _first_answers(connection: duckdb.DuckDBPyConnection, query: Query, counts: 
 
 
 def _one_outcome_each(connection: duckdb.DuckDBPyConnection, counts: Counts) -> str:
-    if not _find_repeats(connection, "outcomes"):
+    if not find_repeats(connection, "outcomes"):
         return "outcomes"
     connection.execute(
         """CREATE TEMP TABLE settled AS
-           SELECT id, CASE WHEN min(label) = max(label) THEN min(label) END AS label, min(weight) AS weight
+           SELECT id, CASE WHEN min(label) = max(label) THEN min(label) END AS label, min(weight) AS weight,
+                  min(origin) AS origin
            FROM (FROM outcomes WHERE hash(id) IN (FROM outcomes_suspects)
                  QUALIFY rank = max(rank) OVER (PARTITION BY id))
            GROUP BY id"""
     )
     counts.conflicting = connection.execute("SELECT count(*) FROM settled WHERE label IS NULL").fetchall()[0][0]
-    return (
-        "(SELECT id, label, weight FROM outcomes WHERE hash(id) NOT IN (FROM outcomes_suspects) UNION ALL FROM settled)"
-    )
+    return """(SELECT id, label, weight, origin FROM outcomes WHERE hash(id) NOT IN (FROM outcomes_suspects)
+               UNION ALL FROM settled)"""
 
 
 def _whole_entities(batches: Iterator[Batch]) -> Iterator[Batch]:

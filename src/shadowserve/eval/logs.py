@@ -1,25 +1,29 @@
 """Rows for evaluation from an endpoint's log."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 
 import duckdb
+import numpy as np
 
 from shadowserve.config.evaluation import segment_parts
 from shadowserve.errors import ProjectError
-from shadowserve.eval import feed, segments
+from shadowserve.eval import segments
+from shadowserve.eval.folds import summed
 from shadowserve.eval.log_views import LogOptions, answer_column, log_shards, open_views
 from shadowserve.eval.logged_fields import LoggedFields, has_column
 from shadowserve.eval.logged_groups import ROW, with_groups
 from shadowserve.eval.logged_models import add_model, judged_models
-from shadowserve.eval.rows import EXACT_ON_A_CLUSTER, EXACT_SCORES, Rows, Spool
+from shadowserve.eval.rows import EXACT_ON_A_CLUSTER, EXACT_SCORES, Batch, Rows, Spool
 from shadowserve.eval.shards import Cluster, Shards
 from shadowserve.jsontext import decode_features
 from shadowserve.store.exchange import conflicts
 from shadowserve.store.replicas import replicas
 from shadowserve.store.tables import Store
+
+_MOST_ORIGINS, _SHOWN_ORIGINS = 255, 20
 
 
 def _differing(connection: duckdb.DuckDBPyConnection) -> int:
@@ -34,18 +38,20 @@ def _differing(connection: duckdb.DuckDBPyConnection) -> int:
     return sum(decode_features(first) != decode_features(second) for first, second in pairs)
 
 
-def _label_sources(shards: Shards, query: feed.Query, labelled: int) -> dict[str, int]:
-    """Of the labelled rows: each id's latest, if its row is among those asked for."""
-    found = shards.gather("SELECT origin, count(*) FROM imports GROUP BY 1")
-    if sum(count for _, count in found) != labelled:  # or else they all joined
-        found = shards.gather(
-            f"""SELECT origin, count(*) FROM (SELECT id, arg_max(origin, received) AS origin FROM imports GROUP BY id)
-                WHERE id IN (SELECT id FROM answers WHERE {query.where}) GROUP BY 1"""
-        )
-    sources = Counter[str]()
-    for origin, count in sorted(found):
-        sources[origin] += count
-    return dict(sources.most_common(20))
+def _origins(shards: Shards) -> list[str]:
+    """The commonest sources of labels."""
+    counts = Counter[str]()
+    for origin, count in sorted(shards.gather("SELECT origin, count(*) FROM imports GROUP BY 1")):
+        counts[origin] += count
+    return [origin for origin, _ in counts.most_common(_MOST_ORIGINS)]
+
+
+def _label_sources(batches: Iterable[Batch], origins: Sequence[str]) -> dict[str, int]:
+    """Of the labelled rows."""
+    size = len(origins) + 1
+    zero = np.zeros(size, np.intp)
+    counts = summed(batches if origins else (), lambda batch: np.bincount(batch["origin"], minlength=size), zero)
+    return dict((+Counter(dict(zip(origins, counts[1:].tolist(), strict=True)))).most_common(_SHOWN_ORIGINS))
 
 
 def _store_warnings(store: Store, names: Collection[str]) -> Iterator[str]:
@@ -79,7 +85,8 @@ def log_rows(
     with_features = not all(has_column(releases, *part) for part in wanted)
     with closing(Spool(store.data)) as spool:
         with log_shards(store, endpoint.name, cluster, with_features, views) as shards:
-            query = open_views(shards, options)
+            origins = [] if views else _origins(shards)
+            query = open_views(shards, options, origins)
             models = judged_models(shards, store, options, only)
             fields = LoggedFields(shards, releases)
             shares = set(shards.gather("SELECT DISTINCT model, probability FROM scores"))
@@ -99,13 +106,12 @@ def log_rows(
             filled.counts.pending = max(model.pending for model in models)
             differing = filled.odd_repeats
             filled.counts.picked = query.picked
-            sources = {} if views else _label_sources(shards, query, filled.counts.labelled)
+            sources = _label_sources(batches, origins)
         if differing and cluster is not None and not with_features:
             # Only their hashes were compared, which also differ for the same features written otherwise.
             shards = cluster.log(store, endpoint.name, True)
-            differing = shards.fill(replace(open_views(shards, options), count_repeats=_differing), spool)[
-                1
-            ].odd_repeats
+            again = replace(open_views(shards, options), count_repeats=_differing)
+            differing = shards.fill(again, spool)[1].odd_repeats
         warnings = [] if views else list(_store_warnings(store, [endpoint.name, *(model.name for model in models)]))
         if differing:
             warnings.append(

@@ -156,7 +156,7 @@ def file_rows(
             if has_outcomes:
                 shards.define(
                     "CREATE TEMP VIEW outcomes AS SELECT id, label, 1 AS weight, "
-                    "0 AS rank FROM given WHERE label IS NOT NULL AND NOT isnan(label)"
+                    "0 AS origin, 0 AS rank FROM given WHERE label IS NOT NULL AND NOT isnan(label)"
                 )
             label = "outcome.label" if has_outcomes else "label"
             where = f'column "{options.label_column}" of {home.name}'

@@ -54,7 +54,8 @@ def marked_source(file: TableFile) -> str | None:
 
 def sheet_ids(column: pa.ChunkedArray, file: str) -> pa.ChunkedArray:
     """Without the apostrophe that we put before an id which looks like a formula."""
-    return pc.replace_substring_regex(read_ids(column, file), f"^'{FORMULA}", r"\1")
+    ids = read_ids(column, file)
+    return pc.replace_substring_regex(ids, f"^'{FORMULA}", r"\1") if pc.any(pc.starts_with(ids, "'")).as_py() else ids
 
 
 def read_labels(

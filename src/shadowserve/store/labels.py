@@ -15,6 +15,7 @@ from shadowserve.errors import DataError, listing
 from shadowserve.names import HIGHEST_GRADE, as_text, class_key, find_class, read_grade
 from shadowserve.store.catalog import NEW, EndpointRecord
 from shadowserve.store.queries import endpoint_views
+from shadowserve.store.repeats import find_repeats
 from shadowserve.store.sealer import seal
 from shadowserve.store.sql import quoted
 from shadowserve.store.tables import TIME, Store
@@ -108,31 +109,32 @@ def _class_name(text: str, endpoint: EndpointRecord) -> str | None:
 
 
 _SORT = """
+    CREATE TEMP VIEW usable AS FROM given WHERE id <> '' AND label IS NOT NULL;
     CREATE TEMP TABLE sorted AS
-    WITH own AS (
-        SELECT id, min(label) AS label, min(label) <> max(label) AS conflicting, max(time) AS time,
-               max(probability) AS probability
-        FROM given WHERE id <> '' AND label IS NOT NULL GROUP BY id
+    WITH own AS NOT MATERIALIZED (
+        SELECT id, label, false AS conflicting, time, probability FROM usable
+        WHERE hash(id) NOT IN (FROM given_suspects)
+        UNION ALL
+        SELECT id, min(label), min(label) <> max(label), max(time), max(probability) FROM usable
+        WHERE hash(id) IN (FROM given_suspects) GROUP BY id
     ), earlier AS (
-        SELECT id, arg_max(label, received) AS label FROM imports SEMI JOIN own USING (id) GROUP BY id
-    ), logged AS (
-        SELECT DISTINCT id FROM predictions SEMI JOIN own USING (id)
+        SELECT id, arg_max(label, received) AS label FROM imports SEMI JOIN usable USING (id) GROUP BY id
     )
-    SELECT own.*, logged.id IS NOT NULL AS logged, own.label IS NOT DISTINCT FROM earlier.label AS known
-    FROM own LEFT JOIN earlier USING (id) LEFT JOIN logged USING (id)
+    SELECT own.*, own.label IS NOT DISTINCT FROM earlier.label AS known FROM own LEFT JOIN earlier USING (id);
+    CREATE TEMP TABLE unlogged AS SELECT id, known FROM sorted ANTI JOIN predictions USING (id) WHERE NOT conflicting
 """
 _COUNT = """
-    SELECT count(*) FILTER (logged AND NOT known AND NOT conflicting),
-           count(*) FILTER (logged AND known AND NOT conflicting),
-           count(*) FILTER (NOT logged AND NOT conflicting),
+    SELECT count(*) FILTER (NOT known AND NOT conflicting) - (SELECT count(*) FROM unlogged WHERE NOT known),
+           count(*) FILTER (known AND NOT conflicting) - (SELECT count(*) FROM unlogged WHERE known),
+           (SELECT count(*) FROM unlogged),
            (SELECT count(*) FROM given WHERE coalesce(id, '') = ''),
            (SELECT count(*) FROM given WHERE id <> '' AND label IS NULL),
            count(*) FILTER (conflicting)
     FROM sorted
 """
 _LOOKALIKE = r"""
-    SELECT sorted.id, predictions.id FROM sorted JOIN predictions
-    ON regexp_replace(ltrim(trim(sorted.id), '0'), '\.0$', '') = ltrim(predictions.id, '0') WHERE NOT logged LIMIT 1
+    SELECT unlogged.id, predictions.id FROM unlogged JOIN predictions
+    ON regexp_replace(ltrim(trim(unlogged.id), '0'), '\.0$', '') = ltrim(predictions.id, '0') LIMIT 1
 """
 
 
@@ -161,6 +163,7 @@ def import_labels(
 def _import(store: Store, endpoint: EndpointRecord, given: pa.Table, origin: str, dry_run: bool) -> Imported:
     with endpoint_views(store, endpoint.name) as connection:
         connection.register("given", given)
+        find_repeats(connection, "given")
         connection.execute(_SORT)
         counts = LabelCounts(*connection.execute(_COUNT).fetchall()[0])
         lookalike = next(iter(connection.execute(_LOOKALIKE).fetchall()), None) if counts.not_in_log else None

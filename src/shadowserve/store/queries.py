@@ -53,9 +53,10 @@ class Results:
 
     @property
     def join(self) -> str:
+        # A source is one of a few random names, and a join on numbers takes far less time and memory.
         return (
             f" LEFT JOIN (FROM scores WHERE model = {quoted(self.model)}) {self.alias} "
-            f"ON answers.sequence = {self.alias}.sequence AND answers.source = {self.alias}.source"
+            f"ON answers.sequence = {self.alias}.sequence AND hash(answers.source) = hash({self.alias}.source)"
         )
 
     @property

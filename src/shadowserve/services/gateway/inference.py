@@ -156,7 +156,7 @@ def _reply(endpoint: Endpoint, request_id: str | None, wanted: _Outputs, results
     for name, (datatype, width) in wanted.items():
         shape = [rows, width] if width else [rows]
         outputs.append(_Output(name, datatype, shape, _data(name, results, width)))
-    request_id = request_id or (results[0].id if rows == 1 else new_id())
+    request_id = request_id or (results[0].id if rows == 1 else None) or new_id()
     return 200, JSON, encode(_Response(endpoint.name, endpoint.release_id, request_id, outputs))
 
 
