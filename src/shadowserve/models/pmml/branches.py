@@ -94,8 +94,7 @@ class Branches:
             return None
         if one.operator not in _OPPOSITES or node.default_child not in (None, first.id, second.id):
             return None
-        test = self._test(one, context)
-        return [(test, first), (test.opposite(), second)]
+        return [(self._test(one, context), first), (None, second)]
 
     def _choices(self, node: Node, strategy: str, context: Context) -> list[tuple[_Test | None, Node]]:
         """The children that can be chosen, each with its test; None for one that always passes."""
@@ -141,12 +140,14 @@ class Branches:
             if not node.children:
                 self._leaf(at, node)
                 continue
-            choices = (len(node.children) == 2 and self._pair(node, context)) or self._choices(node, strategy, context)
-            if len(choices) > 1 and (before := choices[-2][0]) and choices[-1][0] == before.opposite():
-                # The last test is the opposite of the one before, so it fails only if that one is unknown.
-                complement, choices[-1] = True, (None, choices[-1][1])
+            # If the last test is the opposite of the one before, it fails only where that one is unknown.
+            if len(node.children) == 2 and (choices := self._pair(node, context)):
+                complement = True
             else:
-                complement = False
+                choices = self._choices(node, strategy, context)
+                before = choices[-2][0] if len(choices) > 1 else None
+                if complement := before is not None and choices[-1][0] == before.opposite():
+                    choices[-1] = None, choices[-1][1]
             fallback = node if last else None
             for index, (test, child) in enumerate(choices):
                 if test is None:
