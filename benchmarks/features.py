@@ -4,6 +4,7 @@ import json
 import statistics
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,9 @@ from sklearn.preprocessing import OrdinalEncoder, StandardScaler
 from xgboost import XGBClassifier
 
 import shadowserve
-from tests import networks
+from tests import lending, networks
 from tests.eval import kinds
+from tests.store.logs import Log
 from tests.support import Gateway, write_service
 
 from . import workloads
@@ -160,7 +162,13 @@ def _show(title, columns):
     heading(title, *columns)
     for name in next(iter(columns.values())):
         figures = (column.get(name) for column in columns.values())
-        line(name, *("" if one is None else f"{one:.1f}" if one < 10 else f"{one:,.0f}" for one in figures))
+        line(
+            name,
+            *(
+                "" if one is None else f"{one:.2f}" if one < 0.095 else f"{one:.1f}" if one < 10 else f"{one:,.0f}"
+                for one in figures
+            ),
+        )
 
 
 def endpoints():
@@ -192,5 +200,68 @@ def tables():
     _show("Seconds", {f"{count:,}": dict(_tables(count)) for count in (100, 1000, 10_000)})
 
 
+def _posted(gateway, route, documents):
+    bodies = [json.dumps(document).encode() for document in documents]
+    return _seconds(lambda: [gateway.client.post(route, content=body).raise_for_status() for body in bodies])
+
+
+def _media(folder, count):
+    """The networks are tiny, so these are the times of everything around them."""
+    networks.pack_pictures(folder)
+    file = networks.text_files(folder / "tokens")
+    networks.packed(folder, "texts", file, preprocess=file.parent, positive=1)
+    pictures = [networks.sent(networks.picture(at, (64, 64)), "JPEG") for at in range(count)]
+    sent = {"pictures": ("image", pictures), "texts": ("text", kinds.sentences(count, "English")[0])}
+    for name in sent:
+        write_service(folder, name, f'champion: {{model: "{name}:1"}}')
+    with Gateway(folder, probe="/readyz") as gateway:
+        for name, (field, values) in sent.items():
+            model, rows = shadowserve.load(folder / f"models/{name}/1"), pd.DataFrame({field: values})
+            yield f"{name.title()}: Python", _seconds(partial(model.predict, rows))
+            rows.to_csv(folder / "rows.csv", index=False)
+            yield f"{name.title()}: `predict`", _command(folder, f"predict {name}:1 rows.csv --output=scored.csv")
+            parts = [values[start : start + 50] for start in range(0, count, 50)]
+            batches = [{"rows": [{"features": {field: one}} for one in part]} for part in parts]
+            yield f"{name.title()}: HTTP", _posted(gateway, f"/v1/endpoints/{name}/predict", batches)
+            tensors = [{"name": field, "datatype": "BYTES", "shape": [len(part)], "data": part} for part in parts]
+            yield (
+                f"{name.title()}: `/v2`",
+                _posted(gateway, f"/v2/models/{name}/infer", [{"inputs": [one]} for one in tensors]),
+            )
+
+
+def _remote(folder, count):
+    """The challenger is served by a second gateway, through /v2."""
+    (rows, labels), far = lending.applicants(count, seed=1), folder / "far"
+    for project in (folder, far):
+        project.mkdir(exist_ok=True)
+        lending.build(project)
+    write_service(far, "loans", 'champion: {model: "plain:1"}')
+    with Gateway(far) as gateway:
+        remote = {"url": f"{str(gateway.client.base_url).rstrip('/')}/v2/models/loans", "output": "score", "rate": 1000}
+        challenger = {"model": "far:1", "remote": remote | {"fields": lending.INPUTS, "optional": ["dti"]}}
+        write_service(folder, "loans", json.dumps({"champion": {"model": "plain:1"}, "challengers": [challenger]}))
+        with Log(folder, "loans") as log:
+            log.write(list(map(str, range(count))), lending.as_requests(rows))
+        yield "A remote challenger: `drain`", _command(folder, "drain")
+        assert gateway.metric("rows_total") >= count
+    votes = {f"voter{at}": labels ^ (np.random.default_rng(at).random(count) < 0.1) for at in range(3)}
+    pd.DataFrame(votes).to_csv(folder / "votes.csv", index_label="id")
+    yield (
+        "Three votes a row: `labels`",
+        _command(folder, "labels loans votes.csv --label=voter0 --label=voter1 --label=voter2"),
+    )
+
+
+def _served(count):
+    for measure in (_media, _remote):
+        with scratch() as folder:
+            yield from measure(folder, count)
+
+
+def served():
+    _show("Seconds", {f"{count:,}": dict(_served(count)) for count in (100, 1000, 10_000)})
+
+
 if __name__ == "__main__":
-    choose([endpoints, tables])
+    choose([endpoints, tables, served])

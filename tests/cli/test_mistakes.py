@@ -1,6 +1,7 @@
 """What a newcomer gets wrong, or could misread."""
 
 import shutil
+import time
 
 import numpy as np
 import openpyxl
@@ -138,3 +139,17 @@ def test_a_weighted_matrix_of_classes_says_that_it_counts_rows(tmp_path):
     options = ["--task=multiclass", "--score=guess", "--weight=weight", "--html=page.html"]
     assert "The matrix counts them" in run("evaluate", "scores.csv", *options, cwd=tmp_path).stdout
     assert "The matrix counts them" in (tmp_path / "page.html").read_text()
+
+
+def test_status_without_a_gateway_notices_every_change_to_the_files_that_served(project):
+    def problem():
+        return run_json("status", cwd=project)["endpoints"][0]["problem"]
+
+    for path, damage in (("services/loans.yaml", "\nsplit: 7"), ("models/piped/1/model.json", " ")):
+        time.sleep(1.1)  # status trusts only files that are a second older than the release
+        with Log(project, "loans"):
+            assert problem() is None
+        before = (file := project / path).read_text()
+        file.write_text(before + damage)
+        assert problem() is not None
+        file.write_text(before)

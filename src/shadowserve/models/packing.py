@@ -26,13 +26,12 @@ from shadowserve.models.manifest import (
     GoldenSummary,
     Manifest,
     Recipe,
-    sha256,
 )
 from shadowserve.models.media import NetworkSteps, Precision
 from shadowserve.models.model import Model
 from shadowserve.models.preprocessing.statistics import Statistics
 from shadowserve.models.pretrained import Pretrained, is_pretrained, read_pretrained
-from shadowserve.models.proofs import is_table, own_rows, with_results
+from shadowserve.models.proofs import is_table, prove, with_results
 from shadowserve.names import as_text, class_key
 from shadowserve.placement import Placement
 from shadowserve.project import Project
@@ -136,16 +135,7 @@ def pack(
         engine=engine,
         network=None if steps == NetworkSteps() else steps,
     )
-    if steps.image or steps.text:
-        # These libraries' classifiers give logits, and their pipelines apply the softmax.
-        unread = msgspec.structs.replace(recipe, logits=False)
-        if score_direction is None and bundle.compile_model(file, unread, source).gives_margins:
-            recipe = msgspec.structs.replace(recipe, logits=True)
-    packed = bundle.compile_model(file, recipe, source)
-    if packed.task == "binary" and packed.positive is None:
-        raise BundleError(
-            f"Say which class the score is for, with --positive. The classes are: {listing(packed.classes)}."
-        )
+    packed = _compiled(file, recipe, source)
     if draft.translated is not None:
         from shadowserve.models import fitted
 
@@ -158,16 +148,9 @@ def pack(
 
     files = {(model_file := f"model{recognise(content, source).suffix}"): content}
     files |= {} if pretrained.tokenizer is None else {TOKENIZER: pretrained.tokenizer}
-    proof = None if golden_table is None else samples.golden_rows(golden_table, packed.inputs)
-    if proof is None and (proof := own_rows(file, packed)) is not None:
-        origin = "its ModelVerification"
-        tolerance = max(tolerance, getattr(file.verification(), "tolerance", 0))
     summary = None
-    if proof is not None:
-        golden_rows.check(packed, proof, tolerance, origin)
-        kept = proof.thinned(packed)
-        files[GOLDEN] = msgspec.json.encode(kept)
-        summary = GoldenSummary(origin, len(proof.rows), len(kept.rows), tolerance, sha256(files[GOLDEN]))
+    if (proof := prove(file, packed, golden_table, origin, tolerance)) is not None:
+        summary, files[GOLDEN] = proof
     if sample_table is not None:
         files[REFERENCE] = msgspec.json.encode(reference.describe(packed, sample_table))
 
@@ -175,7 +158,7 @@ def pack(
     packed.path, packed.manifest = bundle.save(
         home,
         lambda version: Manifest(
-            FORMAT, name, version, recipe.content_hash(content), model_file, *moments, summary, recipe
+            FORMAT, name, version, packed.recipe.content_hash(content), model_file, *moments, summary, packed.recipe
         ),
         files,
     )
@@ -199,6 +182,20 @@ def _read(content: bytes, source: str, setup: Setup, has_golden: bool) -> tuple[
             f"{error} With --golden rows to prove it, pypmml may serve the file; it needs Java."
         ) from None
     return file, "core"
+
+
+def _compiled(file: ModelFile, recipe: Recipe, source: str) -> Model:
+    if recipe.network is not None and (recipe.network.image or recipe.network.text):
+        # These libraries' classifiers give logits, and their pipelines apply the softmax.
+        unread = msgspec.structs.replace(recipe, logits=False)
+        if recipe.score_direction is None and bundle.compile_model(file, unread, source).gives_margins:
+            recipe = msgspec.structs.replace(recipe, logits=True)
+    model = bundle.compile_model(file, recipe, source)
+    if model.task == "binary" and model.positive is None:
+        raise BundleError(
+            f"Say which class the score is for, with --positive. The classes are: {listing(model.classes)}."
+        )
+    return model
 
 
 def _announcement(model: Model, summary: GoldenSummary | None) -> str:

@@ -3,12 +3,15 @@
 import os
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from shadowserve.errors import BundleError
 from shadowserve.models import golden as golden_rows
+from shadowserve.models import samples
 from shadowserve.models.front_end import ModelFile
+from shadowserve.models.manifest import GoldenSummary, sha256
 from shadowserve.models.model import Model
 from shadowserve.models.preprocessing.steps import Preprocessing
 
@@ -40,7 +43,7 @@ def with_results(sample: pa.Table | None, results: Any, model: Model) -> pa.Tabl
     return table
 
 
-def own_rows(file: ModelFile, model: Model) -> golden_rows.Golden | None:
+def _own_rows(file: ModelFile, model: Model) -> golden_rows.Golden | None:
     """A file's verification rows prove a bundle only if nothing stands between its inputs and the file."""
     own, recipe = file.verification(), model.recipe
     if own is None or recipe.preprocessing != Preprocessing() or recipe.classes or recipe.logits:
@@ -53,3 +56,18 @@ def own_rows(file: ModelFile, model: Model) -> golden_rows.Golden | None:
     ]
     expected = {name: [column[index] for index in usable] for name, column in own.expected.items()}
     return golden_rows.Golden([own.rows[index] for index in usable], expected) if usable else None
+
+
+def prove(
+    file: ModelFile, model: Model, table: pa.Table | None, origin: str, tolerance: float
+) -> tuple[GoldenSummary, bytes] | None:
+    """Check a model on a table of golden rows, or else on its file's own. Gives what a bundle keeps of them."""
+    rows = None if table is None else samples.golden_rows(table, model.inputs)
+    if rows is None and (rows := _own_rows(file, model)) is not None:
+        origin, tolerance = "its ModelVerification", max(tolerance, getattr(file.verification(), "tolerance", 0))
+    if rows is None:
+        return None
+    golden_rows.check(model, rows, tolerance, origin)
+    kept = rows.thinned(model)
+    content = msgspec.json.encode(kept)
+    return GoldenSummary(origin, len(rows.rows), len(kept.rows), tolerance, sha256(content)), content
