@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics
 
+from shadowserve import DataError
 from shadowserve.eval import engine, intervals, tables
 
 from ..support import reference
@@ -248,3 +249,15 @@ def test_crossed_segments_keep_any_text():
         "a\0b + x": 20,
         "(missing) + x": 20,
     }
+
+
+def test_a_table_too_large_to_hold_gives_the_same_figures_and_the_same_refusal(monkeypatch):
+    columns = traffic(300_000)
+    held = report(columns)["models"]["old"]
+    monkeypatch.setattr(tables, "_HELD_BYTES", 1000)
+    copied = report(columns)["models"]["old"]
+    assert copied["confusion"] == held["confusion"]
+    assert copied["metrics"]["roc_auc"] == pytest.approx(held["metrics"]["roc_auc"])
+    columns["old"][-1] = np.inf
+    with pytest.raises(DataError, match="infinite"):
+        report(columns)

@@ -19,7 +19,7 @@ from shadowserve.project import Project
 from shadowserve.services import history
 from shadowserve.services.history import Action, Event
 from shadowserve.services.releases import Loaded, Planner, on_device
-from shadowserve.services.vetting import objection_to
+from shadowserve.services.vetting import objection_to, recent_requests
 from shadowserve.store.catalog import Catalog, Role
 from shadowserve.store.exchange import exchange_for
 
@@ -135,12 +135,10 @@ def promote(
         if old == new:
             raise ProjectError(f'{new.model} is already the champion of "{endpoint}", at that threshold.')
         text, loaded = _rewrite(planner, endpoint, old, new)
-        if (
-            not force
-            and old.model != new.model
-            and (objection := objection_to(project, loaded.models[new.model], loaded.release, loaded.endpoint))
-        ):
-            raise ProjectError(f"{objection} To promote it all the same, add --force.")
+        if not force and old.model != new.model:
+            model = loaded.models[new.model]
+            if objection := objection_to(project, model, loaded.release, loaded.endpoint, recent_requests):
+                raise ProjectError(f"{objection} To promote it all the same, add --force.")
         return Change(_apply(planner, "promote", text, loaded, reason, force), old)
 
 

@@ -13,7 +13,7 @@ from shadowserve.names import plain
 from shadowserve.placement import Placement
 from shadowserve.project import Project
 from shadowserve.services import fit
-from shadowserve.services.vetting import objection_to
+from shadowserve.services.vetting import objection_to, recent_in_child
 from shadowserve.store.catalog import (
     DEFAULT_THRESHOLD,
     Catalog,
@@ -107,10 +107,8 @@ class Planner:
     def check_split(self, loaded: Loaded, serving: Release | None) -> None:
         """A model that joins a split goes live, so it must pass what `promote` asks."""
         live = {role.model for role in (serving.champion, *serving.split)} if serving else set()
-        for role in loaded.release.split:
-            if role.model not in live and (
-                objection := objection_to(self.project, loaded.models[role.model], loaded.release, loaded.endpoint)
-            ):
+        for model in (loaded.models[role.model] for role in loaded.release.split if role.model not in live):
+            if objection := objection_to(self.project, model, loaded.release, loaded.endpoint, recent_in_child):
                 raise ProjectError(f"{objection} It cannot be in a split.")
 
     def restore(self, release: Release) -> Loaded:

@@ -16,7 +16,7 @@ from shadowserve.store.catalog import EndpointRecord, Release
 _RECENT_ROWS, _RECENT_IF_HEAVY = 1000, 100
 
 
-def _recent(root: str, endpoint: str) -> bytes:
+def recent_requests(root: str, endpoint: str) -> bytes:
     """The features of the endpoint's latest requests, as a JSON array."""
     from shadowserve.store.queries import endpoint_views, rows_at_once
     from shadowserve.store.sealer import seal
@@ -31,10 +31,10 @@ def _recent(root: str, endpoint: str) -> bytes:
 
 
 def serve(root: str) -> Callable[[bytes], bytes]:
-    return lambda endpoint: _recent(root, endpoint.decode())
+    return lambda endpoint: recent_requests(root, endpoint.decode())
 
 
-def _recent_in_child(root: str, endpoint: str) -> bytes:
+def recent_in_child(root: str, endpoint: str) -> bytes:
     """A gateway worker never loads the store's libraries."""
     child = Child(f"{__name__}:serve", root)
     try:
@@ -43,12 +43,14 @@ def _recent_in_child(root: str, endpoint: str) -> bytes:
         child.close()
 
 
-def objection_to(project: Project, model: Model, release: Release, endpoint: EndpointRecord) -> str | None:
-    """Why a model should not answer for an endpoint, if there is a reason."""
+def objection_to(
+    project: Project, model: Model, release: Release, endpoint: EndpointRecord, read: Callable[[str, str], bytes]
+) -> str | None:
+    """Why a model should not answer for an endpoint, if there is a reason. `read` gives its recent requests."""
     if model.manifest is None or model.manifest.golden is None:
         return f"{model.name} is unverified: it was packed without golden rows."
     try:
-        sent = _recent_in_child(str(project.root.resolve()), release.endpoint)
+        sent = read(str(project.root.resolve()), release.endpoint)
     except ChildError:
         return f"{model.name} could not be tried on recent requests, because the store cannot be read."
     rows = msgspec.json.decode(sent, type=list[msgspec.Raw])[: _RECENT_IF_HEAVY if model.is_heavy else None]
