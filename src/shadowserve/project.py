@@ -115,7 +115,8 @@ class Project:
             for name in self.endpoints():
                 unused.pop(name, None)
         others = [name for name in unused if re.sub(r"\d", "", name) != re.sub(r"\d", "", endpoint)]  # not of a series
-        for name in difflib.get_close_matches(endpoint, others, n=1, cutoff=0.85):
+        swapped = [name for name in others if sorted(name) == sorted(endpoint)]
+        for name in swapped or difflib.get_close_matches(endpoint, others, n=1, cutoff=0.85):
             raise ProjectError(
                 f"eval/{unused[name][0].name} belongs to no endpoint. If it is meant for this one, rename it to "
                 f"{endpoint}.yaml. If not, move it, or make an empty eval/{endpoint}.yaml."

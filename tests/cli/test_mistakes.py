@@ -141,6 +141,25 @@ def test_a_weighted_matrix_of_classes_says_that_it_counts_rows(tmp_path):
     assert "The matrix counts them" in (tmp_path / "page.html").read_text()
 
 
+def test_status_without_a_gateway_tells_what_a_start_would_find(project):
+    def found():
+        (endpoint,) = (status := run_json("status", cwd=project))["endpoints"]
+        return status["problems"], endpoint["release"] is not None, [one["failure"] for one in endpoint["models"]]
+
+    sound = (challenger := project / "models/plain/1/model.json").read_text()
+    challenger.write_text(sound + " ")
+    assert "was changed" in found()[2][1]
+    with Log(project, "loans") as log:
+        log.write(["late"], [lending.ROW])
+    run("drain", cwd=project)
+    challenger.write_text(sound)
+    assert found() == ([], True, [None, None])
+    write_service(project, "loans", "gate: {metrik: mae}", "eval")
+    (project / "models/piped/1/golden.json").unlink()
+    problems, would_serve, _ = found()
+    assert "metrik" in problems[0] and not would_serve
+
+
 def test_status_without_a_gateway_notices_every_change_to_the_files_that_served(project):
     def problem():
         return run_json("status", cwd=project)["endpoints"][0]["problem"]

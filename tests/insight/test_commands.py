@@ -57,6 +57,8 @@ def test_sampled_labels_are_weighted_unasked_through_more_sheets_and_later_outco
 
     draw(project, "abandoned.csv", "--budget=300", "--model=plain:1", "--seed=2")
     assert gain(project) == pytest.approx(first)
+    again = run_json("sample", "loans", "--budget=300", "--model=plain:1", "--seed=2", "-o", "again.csv", cwd=project)
+    assert again["repeated"] == 300
     second = draw(project, "second.csv", "--budget=1200", "--seed=3")
     assert not set(second["key"]) & set(sheet["key"])
     label(project, truth, second["key"][:600])

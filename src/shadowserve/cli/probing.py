@@ -53,6 +53,8 @@ def sample(
         return
     among = "" if drawn.disagreements is None else f", on {drawn.disagreements:,} of which the models disagree"
     print(f"Wrote {drawn.rows:,} rows to {output}, out of {drawn.unlabelled:,} without a label{among}.")
+    if drawn.repeated:
+        print(f"{drawn.repeated:,} of them are on an earlier sheet too. Import a sheet first to keep its rows out.")
     print(f"Fill in the column label, from the top, and then run: shadowserve labels {endpoint} {output}")
 
 

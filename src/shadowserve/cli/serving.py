@@ -124,6 +124,7 @@ def _announce(endpoint: str, change: "Change", as_json: bool) -> None:
     threshold = "" if event.threshold is None else f", at the threshold {event.threshold!r}"
     stays = f" {previous.model} stays on as a challenger." if previous.model != event.model else ""
     print(f'{event.model} is now the champion of "{endpoint}"{threshold}.{stays}')
+    print("A running gateway follows within two seconds.")
     if change.caution is not None:
         print(change.caution)
 

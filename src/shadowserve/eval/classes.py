@@ -50,7 +50,8 @@ def binary_classes(classes: Classes, positive: str | None, where: str) -> tuple[
     """The negative and positive class, and for each class that was found, whether it is the positive one."""
     if len(classes.names) > 2:
         raise DataError(
-            f"{where} has more than two classes: {listing(classes.names, 6)}. Mend them, or use --task multiclass."
+            f"{where} has more than two classes: {listing(classes.names, 6)}. "
+            "Mend them, or use --task multiclass or regression."
         )
     if len(classes.names) == 1 and "none" in classes.blanks:
         raise DataError(f'In {where}, "none" could be a class or a missing label. Rename it, or leave it empty.')

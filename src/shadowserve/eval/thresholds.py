@@ -221,7 +221,8 @@ def _optimum(
             Filtered(later, lambda batch: batch["time"] > border), rows, model, objective, chosen
         )
         result.notes.append(
-            f"Chosen on the earliest {earlier:,} rows; its figures are from the {count - earlier:,} after them."
+            f"Chosen on the earliest {earlier:,} rows; its figures are from the {count - earlier:,} after them. "
+            "The naive one is chosen and measured on all rows, so the figures of the two do not compare."
         )
         return chosen, naive
     return None, naive

@@ -129,7 +129,8 @@ class TableFile:
         try:
             return column.cast(pa.float64(), safe=False)
         except pa.ArrowException as error:
-            raise DataError(f'Column "{name}" of {self.name} must hold numbers. {error}') from None
+            found = str(error).removeprefix("Failed to parse string: ").removesuffix(" as a scalar of type double")
+            raise DataError(f'Column "{name}" of {self.name} must hold numbers, and has {found}.') from None
 
 
 def floats(column: pa.Array | pa.ChunkedArray) -> NDArray[np.float64]:

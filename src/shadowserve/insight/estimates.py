@@ -49,12 +49,12 @@ def _by_confidence(book: Logbook, model: Judged, known: Batch, others: Batch) ->
 
 def estimates(book: Logbook, since: int | None, with_heavy: bool) -> Estimates:
     """Fitted on all labelled rows after the models' training, for the unlabelled rows since a time."""
-    if not book.rows.classes:
-        return Estimates(0, 0, [], ["CBPE and AutoEval are for classifiers."])
     trained = max(model.trained_until or 0 for model in book.models)
     known = book.lowest(_MOST_ROWS, lambda batch: present(batch["label"]) & (batch["time"] > trained))
     others = book.lowest(_MOST_ROWS, lambda batch: ~present(batch["label"]) & (since is None or batch["time"] >= since))
     counts = len(known["key"]), len(others["key"])
+    if not book.rows.classes:
+        return Estimates(*counts, [], ["CBPE and AutoEval are for classifiers."])
     if counts[0] < _FEWEST_LABELLED or counts[1] < _FEWEST_OTHERS:
         need = f"{_FEWEST_LABELLED} labelled rows that are later than training, and {_FEWEST_OTHERS} without a label"
         return Estimates(*counts, [], [f"This needs {need}."])

@@ -33,6 +33,7 @@ class Sampled(msgspec.Struct, frozen=True):
     rows: int
     unlabelled: int
     disagreements: int | None  # among those
+    repeated: int  # of the rows: how many an earlier sheet has too
 
 
 @dataclass(frozen=True)
@@ -111,13 +112,14 @@ def _record(book: Logbook, columns: Batch, draw: Draw) -> None:
         store.draws.append(rows, {f"drawn:{book.rows.name}": now})
 
 
+def _keys(book: Logbook, rows: str) -> NDArray[np.uint64]:
+    with endpoint_views(book.store, book.rows.name) as connection:
+        return np.asarray(connection.sql(f"SELECT DISTINCT hash(id) FROM {rows}").to_arrow_table()[0])
+
+
 def _frame(book: Logbook) -> tuple[Batch, NDArray[np.bool_]]:
     """The rows that are old enough and have no label, with those of earlier sheets; and which of them are open."""
-    with endpoint_views(book.store, book.rows.name) as connection:
-        earlier, labelled = (
-            connection.sql(f"SELECT DISTINCT hash(id) FROM {view}").to_arrow_table()[0].to_numpy()
-            for view in ("draws", "imports")
-        )
+    earlier, labelled = _keys(book, "draws"), _keys(book, "imports")
     batches = list(map(mature, book.rows.batches))
     columns = joined(batches) if batches else {"key": np.zeros(0, np.uint64)}
     is_open = ~np.isin(columns["key"], labelled)
@@ -148,6 +150,7 @@ def sample(book: Logbook, budget: int, strategy: Strategy, output: Path, seed: i
     chosen = random.permutation(draw.chosen)
     own = {"key": columns["key"]} | ({} if draw.probabilities is None else {"probability": draw.probabilities})
     cases = book.cases(select(own, chosen), whole=True)
+    repeated = int(np.isin(cases.columns["key"], _keys(book, "draws WHERE drawn")).sum())
     _record(book, columns, draw)
     write_sheet(cases, book.inputs, output)
-    return Sampled(str(output), strategy, len(cases), int(is_open.sum()), disagreements)
+    return Sampled(str(output), strategy, len(cases), int(is_open.sum()), disagreements, repeated)

@@ -73,6 +73,11 @@ def failure_sections(found: "Failures") -> Iterator[Section]:
     if len(found.clusters) > len(shown):
         notes.append(f"--json has the other {len(found.clusters) - len(shown)}.")
     lead = "Groups of like errors, with each model's error rate on the held-out rows of that label among them."
+    if shown and shown[0].label is None:
+        lead = (
+            "Groups of like large errors, which are those above nine in ten of the champion's. "
+            "The figures are each model's share of large errors on the held-out rows among them."
+        )
     columns = ["fault", "typically", "challengers", "rows", *models, "elsewhere"]
     yield Section("Fault clusters", lead if lines else "None stands out.", columns, lines, 3, notes)
 
@@ -100,7 +105,9 @@ def estimate_section(found: "Estimates") -> Section:
         for one in found.estimates
     ]
     columns = ["model", "method", "", "estimate", "held-out error", "on labelled rows"]
-    return Section("Estimated without labels", lead, columns, lines, 3, found.notes)
+    return Section(
+        "Estimated without labels", lead if lines else "There is no estimate.", columns, lines, 3, found.notes
+    )
 
 
 def diversity_section(found: "Diversity") -> Section:

@@ -4,9 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
 from itertools import accumulate
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -14,6 +12,7 @@ from shadowserve.errors import ShadowserveError
 from shadowserve.project import Project
 from shadowserve.services import notices
 from shadowserve.services.fleet import Reporter, sealed_store, shadows
+from shadowserve.services.prospects import Prospects
 from shadowserve.store import journal
 from shadowserve.store.catalog import Release, Role
 from shadowserve.store.exchange import conflicts
@@ -21,9 +20,6 @@ from shadowserve.store.replicas import ModelNotice, replicas
 from shadowserve.store.sealer import set_aside
 from shadowserve.store.tables import Store
 from shadowserve.store.totals import ModelTotals, Totals, totals
-
-if TYPE_CHECKING:
-    from shadowserve.services.releases import Planner
 
 
 class ModelStatus(msgspec.Struct, frozen=True):
@@ -83,45 +79,28 @@ class _Inquiry:
 
     def __init__(self, project: Project, store: Store, workers: Sequence[notices.WorkerNotice]) -> None:
         self._project, self._catalog, self._workers = project, store.catalog, workers
-        self._shadows = shadows(project.data)
-
-    @cached_property
-    def _planner(self) -> "Planner":
-        from shadowserve.services.releases import Planner, on_device
-
-        return Planner(self._project, self._catalog, lru_cache(8)(on_device(self._project, "cpu")))
+        self._shadows, self._prospects = shadows(project.data), Prospects(project, store.catalog)
+        self._shadows_posted = notices.scorer(project.data).time * 1000  # nanoseconds
 
     def _release(self, name: str, notice: notices.EndpointNotice | None) -> tuple[Release | None, str | None]:
         """What the gateway serves or, if none is running, what it would."""
-        if notice is not None:
-            return self._catalog.releases().get(notice.release or ""), notice.problem
-        if (release := self._catalog.last_good(name)) is not None and self._is_current(release):
-            return release, None
-        try:
-            return self._planner.plan(name).release, None
-        except ShadowserveError as error:
-            return self._catalog.last_good(name), str(error)
+        if notice is None:
+            return self._prospects.release(name)
+        return self._catalog.releases().get(notice.release or ""), notice.problem
 
-    def _is_current(self, release: Release) -> bool:
-        """Loading the models takes most of a second, and shows nothing new while no file has changed."""
-        project, name = self._project, release.endpoint
+    def _failure(self, endpoint: str, kind: str, model: str, own: ModelTotals) -> str | None:
+        reported = self._shadows.get(model, ModelNotice()).failure if own.pending else None
         try:
-            bundles = [project.bundle(role.model) for role in (release.champion, *release.split, *release.challengers)]
-            files = [project.service_file(name), *project.root.glob(f"eval/{name}.y*ml"), *project.root.glob("eval")]
-            files += (path for folder in bundles for path in (folder.parent, folder, *folder.iterdir()))
-            return self._catalog.is_last_good_after(name, [project.root / "services", *files])
-        except (ShadowserveError, OSError):
-            return False
-
-    def _absence(self, endpoint: str, model: str) -> str | None:
-        try:
-            self._project.bundle(model)
+            changed_at = self._prospects.changed_at(model)
         except ShadowserveError as error:
             with suppress(ShadowserveError):
                 if model in self._project.service(endpoint).remotes():
-                    return None
+                    return reported
             return str(error)
-        return None
+        if self._workers or kind != "challenger":
+            return reported
+        is_stale = 0 < self._shadows_posted < changed_at
+        return self._prospects.challenger_problem(endpoint, model, own.rows > 0) or (None if is_stale else reported)
 
     def _model(self, endpoint: str, kind: str, role: Role, own: ModelTotals, device: str | None) -> ModelStatus:
         shadow = self._shadows.get(role.model, ModelNotice())
@@ -135,7 +114,7 @@ class _Inquiry:
             own.pending,
             shadow.lag_seconds() if own.pending else 0.0,
             shadow.seconds,
-            self._absence(endpoint, role.model) or (shadow.failure if own.pending else None),
+            self._failure(endpoint, kind, role.model, own),
             own.last_error,
             device or shadow.device,
         )
@@ -166,6 +145,11 @@ def status(project: Project) -> Status:
     problems = [f"A worker cannot write its journal: {worker.journal}" for worker in workers if worker.journal]
     if workers and (problem := notices.scorer(project.data).problem):
         problems.append(f"Scores cannot be stored: {problem}")
+    for name in project.endpoints():
+        try:
+            project.evaluation(name)
+        except ShadowserveError as error:
+            problems.append(str(error))
     others: list[dict[str, object]] = []
     try:
         Reporter(store).seal()

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -16,7 +15,6 @@ from shadowserve.versions import check_version, stamp
 
 NEW = "new"  # matching's answer and label for a subject that is none of the known entities
 DEFAULT_THRESHOLD = 0.5
-_CLOCK_TICK = 1_000_000_000  # nanoseconds, on the coarsest file systems
 
 Task = Literal["binary", "multiclass", "regression", "ranking", "matching"]
 ScoreKind = Literal["probability", "higher", "lower", "none"]
@@ -151,10 +149,10 @@ class Catalog:
                 draft.write_bytes(msgspec.json.encode(release))
         os.utime(path, ns=(read_at, read_at))
 
-    def is_last_good_after(self, endpoint: str, files: Iterable[Path]) -> bool:
-        """Whether none of some files has changed since the release that last loaded was read."""
-        read_at = self._path("serving", endpoint).stat().st_mtime_ns - _CLOCK_TICK
-        return all(max(path.lstat().st_ctime_ns, path.stat().st_ctime_ns) < read_at for path in files)
+    def last_good_read_at(self, endpoint: str) -> int:
+        """0 if the endpoint has never served."""
+        path = self._path("serving", endpoint)
+        return path.stat().st_mtime_ns if path.exists() else 0
 
 
 def check_unchanged(recorded: EndpointRecord, wanted: EndpointRecord) -> None:

@@ -92,6 +92,10 @@ def _objects(endpoint: Endpoint, request: Request, columns: list[list[Any]], row
                 values = [values[at : at + size] for at in range(0, len(values), size)]
             names.append(order[0] if is_the_input else tensor.name)
             single.append(values)
+        elif tensor.shape == [width] and len(columns) == 1 < width and tensor.name not in order:
+            raise bad_input(
+                tensor, f"has the shape [{width}], which is {width} rows. One row has the shape [1, {width}]"
+            )
         elif len(values) == rows and not width == 1 == len(columns):
             names.append(tensor.name)
             single.append(values)
