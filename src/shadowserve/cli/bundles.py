@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from shadowserve.cli.common import JsonOption, ProjectOption, model_path, names, open_project, print_json, progress
+from shadowserve.cli.starting import prepare_kernel
 from shadowserve.errors import DataError
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ DeviceOption = Annotated[str, Option(help="Where an ONNX model runs: auto, cpu, 
 
 
 def _load(model: str, project: Path | None, inputs: str | None, device: str) -> "Model":
+    prepare_kernel()
     from shadowserve.models.bundle import load
 
     return load(model_path(model, project), names(inputs), device)

@@ -16,6 +16,7 @@ from shadowserve.cli.common import (
     progress,
     project_folder,
 )
+from shadowserve.cli.starting import prepare_kernel
 from shadowserve.errors import ProjectError, StoreError
 
 if TYPE_CHECKING:
@@ -145,6 +146,7 @@ def promote(
     as_json: JsonOption = False,
 ) -> None:
     """Make a model the champion. A running gateway follows within two seconds."""
+    prepare_kernel()
     from shadowserve.workflows import promote as run
 
     with progress("Checking the model"):
@@ -157,6 +159,7 @@ def rollback(
     endpoint: EndpointArgument, reason: ReasonOption = None, project: ProjectOption = None, as_json: JsonOption = False
 ) -> None:
     """Return to the champion and threshold before the present ones."""
+    prepare_kernel()
     from shadowserve.services import promotion
 
     _announce(endpoint, promotion.rollback(open_project(project), endpoint, reason), as_json)

@@ -2,14 +2,26 @@
 
 import os
 import sys
+from dataclasses import dataclass
 
 _WITHOUT_TABLES = ("init", "serve", "inspect", "rollback", "history")
 
 
-class _NoPandas:
+@dataclass(frozen=True)
+class _Hidden:
+    """Within the block, a module that is not imported yet seems not to be installed."""
+
+    module: str
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name == "pandas":
+        if name == self.module:
             raise ModuleNotFoundError(name)
+
+    def __enter__(self) -> None:
+        sys.meta_path.insert(0, self)
+
+    def __exit__(self, *_: object) -> None:
+        sys.meta_path.remove(self)
 
 
 def prepare_arrow(command: str | None) -> None:
@@ -19,8 +31,13 @@ def prepare_arrow(command: str | None) -> None:
         # Its own allocator would keep a third more memory than a large table needs.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # Arrow imports pandas to see whether its first value is one of pandas', and remembers if it finds no pandas.
-    sys.meta_path.insert(0, hiding := _NoPandas())
-    import pyarrow
+    with _Hidden("pandas"):
+        import pyarrow
 
-    pyarrow.array([])
-    sys.meta_path.remove(hiding)
+        pyarrow.array([])
+
+
+def prepare_kernel() -> None:
+    """Numba imports SciPy's linear algebra to see whether there is one, which the kernel never uses."""
+    with _Hidden("scipy.linalg"):
+        import shadowserve.models.core.kernel  # noqa: F401
