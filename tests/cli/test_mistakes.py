@@ -172,3 +172,9 @@ def test_status_without_a_gateway_notices_every_change_to_the_files_that_served(
         file.write_text(before + damage)
         assert problem() is not None
         file.write_text(before)
+
+
+def test_a_terminal_without_a_character_gets_its_code(tmp_path):
+    (tmp_path / "scores.csv").write_text("label,score,town\n1,0.9,Köln\n0,0.2,Köln\n")
+    options = {"cwd": tmp_path, "env": {"PYTHONIOENCODING": "ascii"}}
+    assert r"K\xf6ln" in run("evaluate", "scores.csv", "--score=score", "--by=town", **options).stdout

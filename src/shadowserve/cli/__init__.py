@@ -1,6 +1,7 @@
 """The command line. It only parses arguments, and imports what a command needs when that command runs."""
 
 import gc
+import io
 import sys
 
 import typer
@@ -41,6 +42,8 @@ def _options(
 def main() -> None:
     # Nearly all that a short command allocates is imported code, which the collector would search in vain.
     gc.set_threshold(100_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a locale that lacks a character of the user's
     try:
         app(prog_name="shadowserve")
     except (ShadowserveError, OSError) as error:
