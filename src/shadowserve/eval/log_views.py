@@ -1,6 +1,6 @@
 """An endpoint's log as the views `answers` and `outcomes`, with the rules for its labels."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
@@ -37,12 +37,9 @@ def class_position(column: str, endpoint: EndpointRecord) -> str:
     return f"CAST(list_position([{', '.join(map(quoted, endpoint.classes))}], {column}) - 1 AS DOUBLE)"
 
 
-def open_views(
-    shards: Shards, options: LogOptions, origins: Sequence[str] = (), for_training: bool = False
-) -> feed.Query:
+def open_views(shards: Shards, options: LogOptions, for_training: bool = False) -> feed.Query:
     """Define `answers` and `outcomes`, and begin a query with what every use of the log needs.
 
-    The column `origin` is the place of a label's source among `origins`, from 1.
     For training, a label is its text, and a row that was picked for retraining stays in, with the weight 1.
     """
     endpoint, rules = options.endpoint, options.labels
@@ -59,16 +56,13 @@ def open_views(
     is_kept = drawn.counts
     if for_training:
         label, weight, is_kept = "label", f"CASE WHEN {is_kept} THEN {weight} ELSE 1 END", "true"
-    origin = f"list_position([{', '.join(map(quoted, origins))}], origin)::UTINYINT" if origins else "0"
     shards.define(
         f"""CREATE TEMP VIEW outcomes AS
-            SELECT id, {label} AS label, {weight} AS weight, {origin} AS origin, received AS rank
+            SELECT id, {label} AS label, {weight} AS weight, hash(origin) AS origin, received AS rank
             FROM imports {drawn.joined} WHERE {is_kept}"""
     )
     query = feed.Query({"label": "outcome.label", "time": "epoch_us(answers.time)"})
     query.assume_negative, query.picked = rules.silence == "negative", drawn.left_out
-    if origins:
-        query.columns["origin"] = "coalesce(outcome.origin, 0)::UTINYINT"
     if options.with_keys:
         query.columns["key"] = "hash(answers.id)"
     if options.since is not None:

@@ -23,7 +23,7 @@ from shadowserve.store.exchange import conflicts
 from shadowserve.store.replicas import replicas
 from shadowserve.store.tables import Store
 
-_MOST_ORIGINS, _SHOWN_ORIGINS = 255, 20
+_SHOWN_ORIGINS = 20
 
 
 def _differing(connection: duckdb.DuckDBPyConnection) -> int:
@@ -38,20 +38,16 @@ def _differing(connection: duckdb.DuckDBPyConnection) -> int:
     return sum(decode_features(first) != decode_features(second) for first, second in pairs)
 
 
-def _origins(shards: Shards) -> list[str]:
-    """The commonest sources of labels."""
-    counts = Counter[str]()
-    for origin, count in sorted(shards.gather("SELECT origin, count(*) FROM imports GROUP BY 1")):
-        counts[origin] += count
-    return [origin for origin, _ in counts.most_common(_MOST_ORIGINS)]
+def _label_sources(shards: Shards, batches: Iterable[Batch]) -> dict[str, int]:
+    """Of the labelled rows, whose column `origin` has the hash of their label's source."""
 
+    def count(batch: Batch) -> Counter[int]:
+        codes, sizes = np.unique(batch["origin"], return_counts=True)
+        return Counter(dict(zip(codes.tolist(), sizes.tolist(), strict=True)))
 
-def _label_sources(batches: Iterable[Batch], origins: Sequence[str]) -> dict[str, int]:
-    """Of the labelled rows."""
-    size = len(origins) + 1
-    zero = np.zeros(size, np.intp)
-    counts = summed(batches if origins else (), lambda batch: np.bincount(batch["origin"], minlength=size), zero)
-    return dict((+Counter(dict(zip(origins, counts[1:].tolist(), strict=True)))).most_common(_SHOWN_ORIGINS))
+    counts = summed(batches, count, Counter[int]())
+    names = sorted(shards.gather("SELECT origin, hash(origin) FROM imports GROUP BY origin"))
+    return dict(Counter({name: counts[code] for name, code in names if counts[code]}).most_common(_SHOWN_ORIGINS))
 
 
 def _store_warnings(store: Store, names: Collection[str]) -> Iterator[str]:
@@ -85,12 +81,11 @@ def log_rows(
     with_features = not all(has_column(releases, *part) for part in wanted)
     with closing(Spool(store.data)) as spool:
         with log_shards(store, endpoint.name, cluster, with_features, views) as shards:
-            origins = [] if views else _origins(shards)
-            query = open_views(shards, options, origins)
+            query = open_views(shards, options)
             models = judged_models(shards, store, options, only)
             fields = LoggedFields(shards, releases)
             shares = set(shards.gather("SELECT DISTINCT model, probability FROM scores"))
-            query.columns |= extra or {}
+            query.columns |= {"origin": "coalesce(outcome.origin, 0)", **(extra or {})}
             for model in models:
                 own = [share for name, share in shares if name == model.name]
                 add_model(shards, query, model, endpoint, own, options.with_keys and endpoint.task == "multiclass")
@@ -106,7 +101,7 @@ def log_rows(
             filled.counts.pending = max(model.pending for model in models)
             differing = filled.odd_repeats
             filled.counts.picked = query.picked
-            sources = _label_sources(batches, origins)
+            sources = {} if views else _label_sources(shards, batches)
         if differing and cluster is not None and not with_features:
             # Only their hashes were compared, which also differ for the same features written otherwise.
             shards = cluster.log(store, endpoint.name, True)

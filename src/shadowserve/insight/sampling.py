@@ -133,7 +133,7 @@ def sample(book: Logbook, budget: int, strategy: Strategy, output: Path, seed: i
     check_output(output, (".csv", ".xlsx", ".parquet"))
     if output.exists():
         raise DataError(f"{output} exists, and may have labels in it. Choose another --output.")
-    (columns, is_open) = _frame(book)
+    columns, is_open = _frame(book)
     random = np.random.default_rng(seed)
     disagreements = None
     order = np.argsort(columns["key"])  # so that a seed gives the same sheet again

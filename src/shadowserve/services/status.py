@@ -92,7 +92,7 @@ class _Inquiry:
         reported = self._shadows.get(model, ModelNotice()).failure if own.pending else None
         try:
             changed_at = self._prospects.changed_at(model)
-        except ShadowserveError as error:
+        except (ShadowserveError, OSError) as error:
             with suppress(ShadowserveError):
                 if model in self._project.service(endpoint).remotes():
                     return reported
@@ -121,7 +121,7 @@ class _Inquiry:
 
     def endpoint(self, name: str, own: Totals) -> EndpointStatus:
         notice = next((worker.endpoints[name] for worker in self._workers if name in worker.endpoints), None)
-        (release, problem) = self._release(name, notice)
+        release, problem = self._release(name, notice)
         latency = _latency(self._workers, name)
         if release is None:
             return EndpointStatus(name, None, problem, own.logged, own.labels, [], latency)

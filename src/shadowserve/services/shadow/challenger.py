@@ -52,7 +52,7 @@ def _record_ranked(reply: Reply, row: Json, ranker: Ranker, endpoint: EndpointRe
     prediction, score, scores, problem = None, None, None, None
     try:
         scored = ranker.score(row)
-        (prediction, score) = fit.choice(scored, endpoint.task, threshold)
+        prediction, score = fit.choice(scored, endpoint.task, threshold)
         scores = scored.scores.tolist()
     except RowError as error:
         problem = "; ".join(map(str, error.problems))
