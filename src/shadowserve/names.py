@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
@@ -42,6 +43,8 @@ def find_class(name: object, classes: Sequence[str]) -> int | None:
 def read_grade(label: object) -> float:
     """A candidate's relevance: a number, or 1 and 0 for yes and no. Raises ValueError."""
     key = class_key(label)
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", as_text(label).strip()):  # a decimal or a thousand
+        raise ValueError(key)
     grade = _GRADES[key] if key in _GRADES else float(key.replace(",", "."))
     if not 0 <= grade <= HIGHEST_GRADE:
         raise ValueError(key)

@@ -178,3 +178,12 @@ def test_a_terminal_without_a_character_gets_its_code(tmp_path):
     (tmp_path / "scores.csv").write_text("label,score,town\n1,0.9,Köln\n0,0.2,Köln\n")
     options = {"cwd": tmp_path, "env": {"PYTHONIOENCODING": "ascii"}}
     assert r"K\xf6ln" in run("evaluate", "scores.csv", "--score=score", "--by=town", **options).stdout
+
+
+def test_a_grade_that_could_be_a_decimal_or_a_thousand_is_refused(tmp_path):
+    options = {"scores": ["score"], "task": "ranking", "group": "query"}
+    (path := tmp_path / "grades.csv").write_text('query,label,score\na,"1,000",0.9\na,2,0.1\n')
+    with pytest.raises(shadowserve.DataError, match="1,000"):
+        shadowserve.evaluate(path, **options)
+    path.write_text('query,label,score\na,"1,5",0.9\na,2,0.1\n')
+    assert shadowserve.evaluate(path, **options)["rows"]["evaluated"] == 1
