@@ -20,6 +20,7 @@ from shadowserve.eval.rows import (
     present,
     run_starts,
     select,
+    value_counts,
     weights_of,
 )
 from shadowserve.eval.tasks.base import Task
@@ -87,10 +88,7 @@ def agreement(rows: Rows, task: Task, model: Judged) -> Agreement:
         before, after = task.decide(champion, old), task.decide(model, new)
         if before is not None and after is not None:
             differ = np.flatnonzero(before != after)
-            pairs, counts = np.unique(
-                before[differ].astype(np.int64) * size + after[differ].astype(np.int64), return_counts=True
-            )
-            flips.update(dict(zip(pairs.tolist(), counts.tolist(), strict=True)))
+            flips = value_counts(before[differ].astype(np.int64) * size + after[differ].astype(np.int64))
         return len(old), float(np.abs(new - old).sum()), flips
 
     count, distance, flips = summed(rows.batches, measure, (0, 0.0, Counter[int]()))

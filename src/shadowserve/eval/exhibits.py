@@ -23,6 +23,7 @@ from shadowserve.eval.rows import (
     Rows,
     present,
     select,
+    value_counts,
     weights_of,
 )
 from shadowserve.eval.tallies import Pile, Tallier
@@ -184,11 +185,7 @@ def _timeline(rows: Rows, has_metrics: bool) -> Timeline | None:
     if not rows.has_times or not rows.counts.logged:
         return None
 
-    def count(batch: Batch) -> Counter[int]:
-        found, sizes = np.unique(_period_numbers(batch["time"], "h"), return_counts=True)
-        return Counter(dict(zip(found.tolist(), sizes.tolist(), strict=True)))
-
-    hours = summed(rows.batches, count, Counter[int]())
+    hours = summed(rows.batches, lambda batch: value_counts(_period_numbers(batch["time"], "h")), Counter[int]())
     starts = np.array(list(hours), "datetime64[h]").astype("datetime64[us]").view(np.int64)
     # Rows that carry only a date all fall on midnight.
     periods = [name for name in _PERIODS if name != "hour" or any(hour % 24 for hour in hours)]

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 
 import duckdb
-import numpy as np
 
 from shadowserve.config.evaluation import segment_parts
 from shadowserve.errors import ProjectError
@@ -16,7 +15,7 @@ from shadowserve.eval.log_views import LogOptions, answer_column, log_shards, op
 from shadowserve.eval.logged_fields import LoggedFields, has_column
 from shadowserve.eval.logged_groups import ROW, with_groups
 from shadowserve.eval.logged_models import add_model, judged_models
-from shadowserve.eval.rows import EXACT_ON_A_CLUSTER, EXACT_SCORES, Batch, Rows, Spool
+from shadowserve.eval.rows import EXACT_ON_A_CLUSTER, EXACT_SCORES, Batch, Rows, Spool, value_counts
 from shadowserve.eval.shards import Cluster, Shards
 from shadowserve.jsontext import decode_features
 from shadowserve.store.exchange import conflicts
@@ -40,12 +39,7 @@ def _differing(connection: duckdb.DuckDBPyConnection) -> int:
 
 def _label_sources(shards: Shards, batches: Iterable[Batch]) -> dict[str, int]:
     """Of the labelled rows, whose column `origin` has the hash of their label's source."""
-
-    def count(batch: Batch) -> Counter[int]:
-        codes, sizes = np.unique(batch["origin"], return_counts=True)
-        return Counter(dict(zip(codes.tolist(), sizes.tolist(), strict=True)))
-
-    counts = summed(batches, count, Counter[int]())
+    counts = summed(batches, lambda batch: value_counts(batch["origin"]), Counter[int]())
     names = sorted(shards.gather("SELECT origin, hash(origin) FROM imports GROUP BY origin"))
     return dict(Counter({name: counts[code] for name, code in names if counts[code]}).most_common(_SHOWN_ORIGINS))
 
@@ -85,7 +79,9 @@ def log_rows(
             models = judged_models(shards, store, options, only)
             fields = LoggedFields(shards, releases)
             shares = set(shards.gather("SELECT DISTINCT model, probability FROM scores"))
-            query.columns |= {"origin": "coalesce(outcome.origin, 0)", **(extra or {})}
+            query.columns |= extra or {}
+            if not views:
+                query.columns["origin"] = "coalesce(outcome.origin, 0)"
             for model in models:
                 own = [share for name, share in shares if name == model.name]
                 add_model(shards, query, model, endpoint, own, options.with_keys and endpoint.task == "multiclass")

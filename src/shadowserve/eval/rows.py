@@ -3,6 +3,7 @@
 import math
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -180,6 +181,11 @@ def after_training(batches: Iterable[Batch], model: Judged) -> Iterable[Batch]:
 
 def present(column: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray(column == column)
+
+
+def value_counts(values: NDArray[np.integer]) -> Counter[int]:
+    distinct, counts = np.unique(values, return_counts=True)
+    return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
 
 
 def run_starts(values: NDArray[Any]) -> NDArray[np.intp]:

@@ -20,7 +20,7 @@ def show_pass(done: "Pass", changes_only: bool) -> None:
     for alert in done.resolved:
         say(f"RESOLVED  {alert.endpoint}: {alert.rule}: {alert.message}", "green")
     gaps: dict[tuple[str, str], list[str]] = {}
-    if not (changes_only):
+    if not changes_only:
         for endpoint, reasons in done.unchecked.items():
             for reason in dict.fromkeys(reasons.values()):
                 rules = ", ".join(rule for rule, why in reasons.items() if why == reason)

@@ -175,7 +175,7 @@ def read(path: Path, options: TableOptions) -> Units:
     everywhere = np.ones(len(names), bool)
     warnings = (
         [f"{path.name} has no box of the classes {listing(sorted(strangers))}, so boxes of those are all wrong."]
-        if (strangers)
+        if strangers
         else []
     )
     return Units(

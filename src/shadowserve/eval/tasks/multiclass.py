@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from shadowserve.eval.intervals import wilson
 from shadowserve.eval.results import Figure, undefined
-from shadowserve.eval.rows import Judged, Numbers
+from shadowserve.eval.rows import Judged, Numbers, value_counts
 from shadowserve.eval.tasks.base import Metric, Summary
 
 # Per class, each is hits / (a * predicted + b * actual).
@@ -34,8 +34,7 @@ class _Tally:
         for line, (classes, own) in enumerate([(label, is_hit), (label, everything), (guess, everything)]):
             self._counts[line] += (counts := np.bincount(classes[own], minlength=self._size))
             self._weights[line] += counts if weights is None else np.bincount(classes[own], weights[own], self._size)
-        cells, counts = np.unique(label * self._size + guess, return_counts=True)
-        self._cells.update(dict(zip(cells.tolist(), counts.tolist(), strict=True)))
+        self._cells.update(value_counts(label * self._size + guess))
 
     def merge(self, other: Self) -> None:
         self._counts, self._weights = self._counts + other._counts, self._weights + other._weights

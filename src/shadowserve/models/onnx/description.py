@@ -81,10 +81,9 @@ class Description:
                 if tensor.name == node.input[0]:
                     return tuple(as_text(_plain(item)) for item in onnx.numpy_helper.to_array(tensor).ravel())
         if node is not None:
-            for candidate in [node]:
-                for attribute in candidate.attribute:
-                    if attribute.name in _CLASS_ATTRIBUTES:
-                        return tuple(as_text(_plain(item)) for item in onnx.helper.get_attribute_value(attribute))
+            for attribute in node.attribute:
+                if attribute.name in _CLASS_ATTRIBUTES:
+                    return tuple(as_text(_plain(item)) for item in onnx.helper.get_attribute_value(attribute))
         return None
 
     def categories(self, name: str) -> tuple[str | float, ...] | None:

@@ -106,12 +106,7 @@ def _objects(endpoint: Endpoint, request: Request, columns: list[list[Any]], row
             raise bad_input(tensor, f"must have one column, or one for each of: {listing(order, 40)}")
     if not names or len(set(names)) < len(names):
         raise RequestError(400, "The request has no input but ids, or has two inputs with one name.")
-    # Writing over one dict costs half as much as making one for each row.
-    row, objects = dict.fromkeys(names), list[Json]()
-    for line in zip(*single, strict=True):
-        row.update(zip(names, line, strict=True))
-        objects.append(_as_json(row))
-    return objects
+    return [_as_json(dict(zip(names, line, strict=True))) for line in zip(*single, strict=True)]
 
 
 def _finite(value: Any) -> Any:
