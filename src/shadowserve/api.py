@@ -41,7 +41,7 @@ _FOR_TASKS: dict[str, tuple[str, ...]] = {
 }
 
 
-def _cluster(spark: Any) -> "AbstractContextManager[SparkCluster | None]":
+def _cluster(spark: Any) -> AbstractContextManager[SparkCluster | None]:
     if spark is None:
         return nullcontext()
     with extra("spark", "--engine spark"):
@@ -84,7 +84,7 @@ class Target:
         return options
 
     def _table_rows(
-        self, table: TableOptions, by: Sequence[str], amounts: Sequence[str], cluster: "SparkCluster | None"
+        self, table: TableOptions, by: Sequence[str], amounts: Sequence[str], cluster: SparkCluster | None
     ) -> AbstractContextManager[Rows]:
         if table.task in TASKS:
             return table_rows(Path(self.name), table, by, amounts, cluster)

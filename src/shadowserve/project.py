@@ -98,13 +98,13 @@ class Project:
             )
         return path
 
-    def service(self, endpoint: str) -> "Service":
+    def service(self, endpoint: str) -> Service:
         from shadowserve.config.reading import read_settings
         from shadowserve.config.service import Service
 
         return read_settings(self.service_file(endpoint), Service)
 
-    def evaluation(self, endpoint: str) -> "Evaluation":
+    def evaluation(self, endpoint: str) -> Evaluation:
         from shadowserve.config.evaluation import Evaluation
         from shadowserve.config.reading import read_settings
 

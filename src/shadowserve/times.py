@@ -31,7 +31,7 @@ def parse_time(text: str) -> int:
     try:
         microseconds = to_microseconds(datetime.fromisoformat(text.strip()))
         to_datetime(microseconds)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise DataError(f'"{text[:40]}" is not an ISO 8601 time, such as 2026-03-01T12:00:00Z.') from None
     return microseconds
 

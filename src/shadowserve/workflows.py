@@ -88,7 +88,7 @@ def endpoint_logbook(
     only: Sequence[str] | None = None,
     settings: Evaluation | None = None,
     wait: bool = True,
-) -> Iterator["Logbook"]:
+) -> Iterator[Logbook]:
     from shadowserve.insight.cases import logbook
 
     project.service(endpoint)
@@ -103,7 +103,7 @@ def endpoint_logbook(
 
 def endpoint_insights(
     project: Project, evaluated: Evaluated, settings: Evaluation | None = None, with_examples: bool = False
-) -> "Insights | None":
+) -> Insights | None:
     from shadowserve.insight.overview import insights
 
     report = evaluated.report
@@ -185,7 +185,7 @@ def promote(
     reason: str | None,
     force: bool,
     device: str | None,
-) -> "Change":
+) -> Change:
     """The verdict is that of the model as it would serve: at the given threshold, if there is one."""
     from shadowserve.services import fit, promotion
 

@@ -53,7 +53,9 @@ def test_ranking_agrees_with_scikit_learn_with_ties_and_groups_without_a_positiv
     found, mixed = values(report), grades.any(axis=1)
     assert found["ndcg_at_k"] == pytest.approx(metrics.ndcg_score(grades, old, k=3))
     assert found["ndcg"] == pytest.approx(metrics.ndcg_score(grades, old))
-    assert found["group_auc"] == pytest.approx(np.mean(list(map(metrics.roc_auc_score, grades[mixed] > 0, old[mixed]))))
+    assert found["group_auc"] == pytest.approx(
+        np.mean(list(map(metrics.roc_auc_score, grades[mixed] > 0, old[mixed], strict=True)))
+    )
     assert (report["comparisons"]["new"]["verdict"], [one["rows"] for one in report["segments"]]) == (
         "promote",
         [600, 600],

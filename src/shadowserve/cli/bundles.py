@@ -21,7 +21,7 @@ InputsOption = Annotated[str | None, Option(metavar="A,B,C", help="The columns, 
 DeviceOption = Annotated[str, Option(help="Where an ONNX model runs: auto, cpu, cuda or cuda:N.")]
 
 
-def _load(model: str, project: Path | None, inputs: str | None, device: str) -> "Model":
+def _load(model: str, project: Path | None, inputs: str | None, device: str) -> Model:
     prepare_kernel()
     from shadowserve.models.bundle import load
 

@@ -41,7 +41,7 @@ Sweep = Annotated[Path | None, Option(help="Write the matrix at every threshold 
 
 def _target(
     name: str, project: Path | None, since: str | None, no_wait: bool, spark: str | None, **table: object
-) -> "Target":
+) -> Target:
     from shadowserve.api import Target
 
     return Target(name, common.project_folder(project), since, not no_wait, spark, table)

@@ -22,7 +22,7 @@ ModelOption = Annotated[list[str] | None, Option("--model", help="Only this one,
 
 def _logbook(
     project: Path | None, endpoint: str, since: str | None, only: list[str] | None = None
-) -> "AbstractContextManager[Logbook]":
+) -> AbstractContextManager[Logbook]:
     from shadowserve.workflows import endpoint_logbook
 
     return endpoint_logbook(common.open_project(project), endpoint, parse_since(since), only)

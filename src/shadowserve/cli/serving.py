@@ -109,7 +109,7 @@ def drain(
     print(f"All {store.sealed():,} rows that this machine has answered are in the store.")
 
 
-def _announce(endpoint: str, change: "Change", as_json: bool) -> None:
+def _announce(endpoint: str, change: Change, as_json: bool) -> None:
     event, previous = change.event, change.previous
     if as_json:
         print_json(

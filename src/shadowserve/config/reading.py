@@ -1,7 +1,7 @@
 """Reads the YAML files that users write."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pydantic
 from pydantic import BaseModel
@@ -10,8 +10,6 @@ from ruamel.yaml.error import YAMLError
 
 from shadowserve.errors import ProjectError
 from shadowserve.versions import check_version
-
-Settings = TypeVar("Settings", bound=BaseModel)
 
 
 def read_yaml(path: Path) -> Any:
@@ -23,11 +21,11 @@ def read_yaml(path: Path) -> Any:
         raise ProjectError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def read_settings(path: Path, kind: type[Settings]) -> Settings:
+def read_settings[Settings: BaseModel](path: Path, kind: type[Settings]) -> Settings:
     return check_settings(read_yaml(path), path, kind)
 
 
-def check_settings(document: Any, path: Path, kind: type[Settings]) -> Settings:
+def check_settings[Settings: BaseModel](document: Any, path: Path, kind: type[Settings]) -> Settings:
     if isinstance(document, dict):
         document = dict(document)
         check_version("configuration", document.pop("format", 1), f"{path.parent.name}/{path.name}")

@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from shadowserve.errors import ShadowserveError
 from shadowserve.names import NAME, as_text
 from shadowserve.times import parse_age, parse_time
-
-Item = TypeVar("Item")
 
 
 def _scalar_text(value: object) -> object:
@@ -39,7 +37,7 @@ def _age(value: object) -> int:
     return age
 
 
-def checked_by(parse: Callable[[str], Item]) -> Callable[[object], Item]:
+def checked_by[Item](parse: Callable[[str], Item]) -> Callable[[object], Item]:
     """A validator, from a parser that the command line uses too."""
 
     def validate(value: object) -> Item:
@@ -57,4 +55,5 @@ ModelName = Annotated[str, AfterValidator(_model_name)]
 Duration = Annotated[int, BeforeValidator(_age)]  # microseconds
 Age = Annotated[Duration, Field(gt=0)]
 Moment = Annotated[int, BeforeValidator(checked_by(parse_time))]  # microseconds since 1970
-Listed = Annotated[tuple[Item, ...], BeforeValidator(lambda given: given or ())]  # a key with nothing under it is empty
+# A key with nothing under it is an empty list.
+type Listed[Item] = Annotated[tuple[Item, ...], BeforeValidator(lambda given: given or ())]

@@ -62,7 +62,7 @@ class _View:
             batch = select(batch, present(batch[f"score:{name}"]))
         return batch
 
-    def merge(self, other: "_View") -> None:
+    def merge(self, other: _View) -> None:
         for model, tally in self.tallies.items():
             tally.merge(other.tallies[model])
         self.rows = self.rows + other.rows

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from shadowserve.eval.rows import Batch, Extended, Filtered, Numbers
 from shadowserve.eval.tallies import ScoreTally, Tallier
 
-Part = TypeVar("Part")
 _BINS = 4096
 
 
@@ -20,13 +19,13 @@ class Distributed(ABC):
     """Batches that are on other machines, and can only be folded."""
 
     @abstractmethod
-    def fold(self, gather: Callable[[Iterable[Batch]], Part], merge: Callable[[Part, Part], Part]) -> Part: ...
+    def fold[Part](self, gather: Callable[[Iterable[Batch]], Part], merge: Callable[[Part, Part], Part]) -> Part: ...
 
     def __iter__(self) -> Iterator[Batch]:
         raise TypeError("these rows are on a cluster, and must stay there")
 
 
-def fold(
+def fold[Part](
     batches: Iterable[Batch], gather: Callable[[Iterable[Batch]], Part], merge: Callable[[Part, Part], Part]
 ) -> Part:
     """What `gather` would make of all the batches. It reads those that it is given once."""
@@ -39,11 +38,11 @@ def fold(
 def plus(first: Any, second: Any) -> Any:
     """Tuples add up item by item, and sets are joined."""
     if isinstance(first, tuple):
-        return tuple(map(plus, first, second))
+        return tuple(map(plus, first, second, strict=True))
     return first | second if isinstance(first, set) else first + second
 
 
-def summed(batches: Iterable[Batch], measure: Callable[[Batch], Any], zero: Part) -> Part:
+def summed[Part](batches: Iterable[Batch], measure: Callable[[Batch], Any], zero: Part) -> Part:
     total: Part = fold(batches, lambda some: reduce(plus, map(measure, some), zero), plus)
     return total
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,8 @@ from shadowserve.eval.results import Check, Counts
 if TYPE_CHECKING:
     from shadowserve.eval.tasks.base import Task
 
-Numbers: TypeAlias = NDArray[np.float64]
-Batch: TypeAlias = Mapping[str, NDArray[Any]]
+type Numbers = NDArray[np.float64]
+type Batch = Mapping[str, NDArray[Any]]
 """Columns of equal length. Rows are in the order of `entity`, and one entity never spans two batches.
 
 label: a class's position or a regression's value; NaN where there is none to use
@@ -130,7 +130,7 @@ class Rows:
     is_growing: bool = False  # a log, which will be looked at again
     has_times: bool = True  # if not, `time` only puts the rows in order
     exact_scores: int = EXACT_SCORES
-    units: "Task | None" = None  # a task that holds the rows' data itself, in which a score is only a position
+    units: Task | None = None  # a task that holds the rows' data itself, in which a score is only a position
 
 
 def joined(batches: Sequence[Batch]) -> Batch:

@@ -43,7 +43,7 @@ class Codes:
         return np.array(codes, np.uint16).take(np.asarray(coded.indices))
 
 
-def _edges(shards: "Shards", number: str, cut: str) -> list[float]:
+def _edges(shards: Shards, number: str, cut: str) -> list[float]:
     if cut.startswith("q"):
         if not (shares := [part / int(cut[1:]) for part in range(1, int(cut[1:]))]):
             raise DataError(f'"{cut}" asks for fewer than two bins. Quartiles are written like age:q4.')
@@ -76,7 +76,7 @@ def _bins(number: str, edges: list[float]) -> str:
     return f"CASE {' '.join(cases)} END"
 
 
-def segment_sql(shards: "Shards", parts: list[tuple[str, str | None]], column: Callable[[str, str | None], str]) -> str:
+def segment_sql(shards: Shards, parts: list[tuple[str, str | None]], column: Callable[[str, str | None], str]) -> str:
     """`column` gives a field's column in the view `answers`, as the cut needs it."""
     texts = []
     for field, cut in parts:

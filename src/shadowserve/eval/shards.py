@@ -5,7 +5,7 @@ All rows of one id are in one shard, so the same SQL joins each of them.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 import duckdb
 import pyarrow as pa
@@ -16,8 +16,6 @@ from shadowserve.eval.rows import Batch, Spool
 if TYPE_CHECKING:
     from shadowserve.store.tables import Store
 
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 Piece = Callable[[], Iterator[tuple[str, pa.RecordBatch]]]
 """Reads a part of the data, and says which table each batch belongs to."""
 
@@ -28,7 +26,7 @@ class Shards(ABC):
         """Make a view or a variable."""
 
     @abstractmethod
-    def each(self, work: Callable[[duckdb.DuckDBPyConnection], Outcome]) -> list[Outcome]: ...
+    def each[Outcome](self, work: Callable[[duckdb.DuckDBPyConnection], Outcome]) -> list[Outcome]: ...
 
     @abstractmethod
     def fill(self, query: feed.Query, spool: Spool) -> tuple[Iterable[Batch], feed.Filled]:
@@ -46,7 +44,7 @@ class Whole(Shards):
     def define(self, sql: str, parameters: Sequence[object] = ()) -> None:
         self._connection.execute(sql, parameters)
 
-    def each(self, work: Callable[[duckdb.DuckDBPyConnection], Outcome]) -> list[Outcome]:
+    def each[Outcome](self, work: Callable[[duckdb.DuckDBPyConnection], Outcome]) -> list[Outcome]:
         return [work(self._connection)]
 
     def fill(self, query: feed.Query, spool: Spool) -> tuple[Iterable[Batch], feed.Filled]:
@@ -54,10 +52,10 @@ class Whole(Shards):
 
 
 class Cluster(Protocol):
-    def map(self, work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]: ...
+    def map[Item, Outcome](self, work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]: ...
 
     def shards(self, pieces: Sequence[Piece], schemas: Mapping[str, pa.Schema], key: str | None, rows: int) -> Shards:
         """Rows with equal values of the SQL in `key` share a shard."""
 
-    def log(self, store: "Store", endpoint: str, with_features: bool) -> Shards:
+    def log(self, store: Store, endpoint: str, with_features: bool) -> Shards:
         """`predictions`, `scores`, `draws` and `imports`. Without features, a row has only a hash in their place."""

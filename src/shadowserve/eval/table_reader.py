@@ -63,7 +63,7 @@ class TableReader:
             label = home.require(options.label_column), "number" if self.is_numeric else "class"
             self.tables["given"] = home, {"id": (home.require(self.id or "id"), "id"), "label": label}
 
-    def learn(self, other: "TableReader") -> None:
+    def learn(self, other: TableReader) -> None:
         """Take in the classes and segments that a copy has seen."""
         self.classes(pa.array([*other.classes.names, *other.classes.blanks], pa.string()))
         for name, codes in self._codes.items():

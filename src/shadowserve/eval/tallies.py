@@ -32,7 +32,7 @@ class Pile:
     def at_or_above(self, thresholds: Numbers | float) -> Any:
         return self.weight_from(np.searchsorted(self.scores, thresholds))
 
-    def distinct(self, dropped_bits: int = 0) -> "Pile":
+    def distinct(self, dropped_bits: int = 0) -> Pile:
         scores = round_down(self.scores, dropped_bits)
         if (scores[1:] != scores[:-1]).all():
             return Pile(scores, self.weights)
@@ -122,7 +122,7 @@ class Tallier:
         if self._most is not None and self._count >= 4 * self._most:
             self.finish()
 
-    def merge(self, other: "Tallier") -> "Tallier":
+    def merge(self, other: Tallier) -> Tallier:
         """The same as if this one had been given the other's rows too."""
         ours, theirs = self.finish(), other.finish()
         bits = max(ours.dropped_bits, theirs.dropped_bits)
@@ -154,6 +154,6 @@ class Tallier:
     def finish(self) -> ScoreTally:
         if self._count:
             tally, self._count = self._tally, 0
-            positive, negative = map(self._joined, (tally.positive, tally.negative), self._waiting)
+            positive, negative = map(self._joined, (tally.positive, tally.negative), self._waiting, strict=True)
             self._tally = self._bounded(ScoreTally(positive, negative, tally.dropped_bits))
         return self._tally

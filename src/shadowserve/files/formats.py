@@ -46,7 +46,7 @@ def _text_batch(rows: list[list[str | None]], names: list[str]) -> pa.RecordBatc
 # Arrow reads ahead in threads of its own. One that lets go of a Python object while the interpreter exits aborts the
 # process. So the one callback is kept for good, and Python does its transcoding beforehand.
 @cache
-def _parsing(separator: str, skips_empty_lines: bool) -> "pa.csv.ParseOptions":
+def _parsing(separator: str, skips_empty_lines: bool) -> pa.csv.ParseOptions:
     return pa.csv.ParseOptions(
         delimiter=separator,
         newlines_in_values=True,

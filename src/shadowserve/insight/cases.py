@@ -117,7 +117,7 @@ class Logbook:
                 own_keys, received, sequences, ids, texts = (column.to_pylist() for column in batch.columns[:5])
                 vectors = batch[5].to_numpy(zero_copy_only=False) if self._embeds else [None] * len(batch)
                 orders, fields = zip(received, sequences, strict=True), served.rows(map(decode_features, texts))
-                for key, case in zip(own_keys, map(_Case, orders, ids, fields, vectors), strict=True):
+                for key, case in zip(own_keys, map(_Case, orders, ids, fields, vectors, strict=True), strict=True):
                     if key not in self._read or case.order < self._read[key].order:  # the first answer to an id
                         self._read[key] = case
 

@@ -84,7 +84,7 @@ def _blurred(text: str, level: float, random: np.random.Generator) -> str:
 def _noisy_numbers(values: NDArray[Any], level: float, random: np.random.Generator) -> NDArray[Any]:
     try:
         numbers = np.array(values.tolist() if values.dtype == object else values, np.float64)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return values
     known = numbers if np.isfinite(numbers).all() else np.ma.masked_invalid(numbers)
     noise = random.normal(size=numbers.shape) + random.normal(size=numbers.shape[1:]) / 2

@@ -24,7 +24,7 @@ def chance_above(losses: Numbers, weights: Numbers, entities: NDArray[np.uint64]
     """The one-sided p-value for the mean inside being above the mean outside."""
     from scipy.special import stdtr
 
-    sizes = [weights[part].sum() ** 2 / max(weights[part] @ weights[part], 1e-300) for part in (inside, ~inside)]
+    sizes = [weights[part].sum() ** 2 / max(float(weights[part] @ weights[part]), 1e-300) for part in (inside, ~inside)]
     if (count := min(*sizes, len(np.unique(entities[inside])))) < FEWEST_ROWS:
         return 1.0
     shares = np.where(inside, weights / weights[inside].sum(), -weights / weights[~inside].sum())

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import starmap
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from shadowserve.models.inputs import IS_REQUIRED, MISSING_TEXT, Input, RowError
 from shadowserve.names import plain
 
 Failures = dict[int, Sequence[Problem]]
-Row = TypeVar("Row")
 NO_INPUT = Problem(None, "the row has none of the model's inputs")
 
 _PLAIN_NUMBERS = frozenset((float, int))
@@ -155,7 +154,9 @@ class Binder:
         """A line per row; that of a row that failed is all missing."""
         return self.each(rows, words, self.row)
 
-    def each(self, rows: Iterable[Row], words: Words, bind: Callable[[Row, Words], bytes]) -> tuple[Matrix, Failures]:
+    def each[Row](
+        self, rows: Iterable[Row], words: Words, bind: Callable[[Row, Words], bytes]
+    ) -> tuple[Matrix, Failures]:
         lines: list[bytes] = []
         failures: Failures = {}
         for row in rows:

@@ -24,17 +24,18 @@ def split_pipeline(model: Any) -> tuple[list[Any], Any]:
     """A model's transformers, and the XGBoost estimator or booster at its end."""
     import xgboost
     from sklearn.pipeline import Pipeline
+    from xgboost.sklearn import XGBModel
 
     transformers = []
     while type(model) is Pipeline:
         transformers += [step for _, step in model.steps[:-1]]
         model = model.steps[-1][1]
-    if not isinstance(model, xgboost.XGBModel | xgboost.Booster):
+    if not isinstance(model, XGBModel | xgboost.Booster):
         raise ModelError(
             f"A {type(model).__name__} cannot be packed as it is: only XGBoost can, alone or at the end of a "
             "Pipeline. Export it as PMML or ONNX, and pack that file."
         )
-    if isinstance(model, xgboost.XGBModel) and not model.__sklearn_is_fitted__():
+    if isinstance(model, XGBModel) and not model.__sklearn_is_fitted__():
         raise ModelError(f"The {type(model).__name__} has not been fitted.")
     return transformers, model
 
@@ -125,7 +126,7 @@ def _feature_order(file: ModelFile, transformer: Any, made: Any, count: int) -> 
         names = [
             str(name) for name in (made.columns if hasattr(made, "columns") else transformer.get_feature_names_out())
         ]
-    except (AttributeError, ValueError):
+    except AttributeError, ValueError:
         names = []
     numbered = [
         [f"{letter}{index + first}" for index in range(count)] for letter, first in (("f", 0), ("x", 0), ("x", 1))

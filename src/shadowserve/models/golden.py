@@ -21,7 +21,7 @@ class Golden(msgspec.Struct, frozen=True):
     rows: list[dict[str, Any]]
     expected: dict[str, list[Any]]  # by column: score, prediction or p:<class>
 
-    def thinned(self, model: Model) -> "Golden":
+    def thinned(self, model: Model) -> Golden:
         """As many rows as a load has time for, spread evenly, with a gap for each input that has gaps."""
         gaps = {name: index for index, row in enumerate(self.rows) for name, value in row.items() if value is None}
         most = _MOST_KEPT_IF_HEAVY if model.is_heavy else _MOST_KEPT

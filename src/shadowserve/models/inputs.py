@@ -95,7 +95,7 @@ def _tensor(spec: Input, value: object) -> object:
     try:
         lists = msgspec.json.decode(standard_json(value.encode())) if isinstance(value, str) else value
         tensor = np.asarray(lists, np.float64)
-    except (ValueError, TypeError, OverflowError, RecursionError):
+    except ValueError, TypeError, OverflowError, RecursionError:
         raise ValueError(f"expected numbers in the shape {_shown(shape)}") from None
     if tensor.ndim == 1 and len(tensor) == math.prod(size or 0 for size in shape) > 0:
         tensor = tensor.reshape([size or 0 for size in shape])

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
@@ -19,7 +19,7 @@ from shadowserve.models.core.graph import Matrix, Problem
 from shadowserve.models.core.words import Words
 from shadowserve.models.inputs import RowError
 
-Json: TypeAlias = bytes | msgspec.Raw
+type Json = bytes | msgspec.Raw
 
 _TYPES: dict[str, Any] = {"number": float, "boolean": bool, "text": str}
 _MOST_EXTRAS = 500

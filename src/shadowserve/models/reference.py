@@ -40,7 +40,7 @@ def _of_categories(column: pa.ChunkedArray) -> Distribution:
     return Distribution(column.null_count, categories={item["values"]: item["counts"] for item in commonest})
 
 
-def describe(model: "Model", sample: pa.Table) -> Reference:
+def describe(model: Model, sample: pa.Table) -> Reference:
     inputs = {}
     for spec in (spec for spec in model.inputs if spec.is_scalar):
         column = sample[spec.name]

@@ -103,7 +103,7 @@ class Result:
         found = {row: [self._outputs.problems[int(faults[row])]] for row in np.flatnonzero(faults >= 0).tolist()}
         return {**found, **self.failures}
 
-    def to_arrow(self) -> "pa.Table":
+    def to_arrow(self) -> pa.Table:
         """The table that the `predict` command writes."""
         import pyarrow as pa
 

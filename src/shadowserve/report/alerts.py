@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from shadowserve.monitoring.passes import Pass
 
 
-def show_pass(done: "Pass", changes_only: bool) -> None:
+def show_pass(done: Pass, changes_only: bool) -> None:
     for alert in done.alerts:
         if alert in done.fired:
             say(f"FIRING    {alert.endpoint}: {alert.rule}: {alert.message}", "bold red")

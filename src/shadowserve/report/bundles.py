@@ -23,7 +23,7 @@ def importance_shares(importance: Mapping[str, float]) -> dict[str, float]:
     return {name: weight / total for name, weight in sorted(importance.items(), key=lambda item: -item[1])}
 
 
-def model_document(model: "Model") -> dict[str, Any]:
+def model_document(model: Model) -> dict[str, Any]:
     manifest = model.manifest
     return {
         "model": model.name,
@@ -46,7 +46,7 @@ def model_document(model: "Model") -> dict[str, Any]:
     }
 
 
-def show_model(model: "Model") -> None:
+def show_model(model: Model) -> None:
     document, manifest = model_document(model), model.manifest
     say(f"{model.name}: {model.task}; {model.engine}", "bold")
     if model.classes:

@@ -124,7 +124,7 @@ class _View:
 
 
 def report_page(
-    evaluated: Evaluated, found: "Insights | None" = None, navigation: Mapping[str, Any] | None = None
+    evaluated: Evaluated, found: Insights | None = None, navigation: Mapping[str, Any] | None = None
 ) -> str:
     """The evaluation must have its exhibits. The dashboard adds `navigation`."""
     report, exhibits, importance, since = evaluated.report, evaluated.exhibits, evaluated.importance, evaluated.since
@@ -165,6 +165,6 @@ def report_page(
     )
 
 
-def write_report(evaluated: Evaluated, path: Path, found: "Insights | None" = None) -> None:
+def write_report(evaluated: Evaluated, path: Path, found: Insights | None = None) -> None:
     with replacing(path) as draft:
         draft.write_text(report_page(evaluated, found), encoding="utf-8")

@@ -41,7 +41,7 @@ def _row(features: Mapping[str, object]) -> str:
     return listing((f"{name}={'missing' if value is None else as_text(value)}" for name, value in features.items()), 20)
 
 
-def failure_sections(found: "Failures") -> Iterator[Section]:
+def failure_sections(found: Failures) -> Iterator[Section]:
     lead = f"Found on half of {found.rows:,} labelled rows, and confirmed and measured on the other half."
     lines = [
         [one.model + (f" minus {one.against}" if one.against else ""), one.rule, f"{one.share:.1%}", one.rows]
@@ -82,7 +82,7 @@ def failure_sections(found: "Failures") -> Iterator[Section]:
     yield Section("Fault clusters", lead if lines else "None stands out.", columns, lines, 3, notes)
 
 
-def check_section(outcomes: Sequence["Outcome"]) -> Section:
+def check_section(outcomes: Sequence[Outcome]) -> Section:
     lines = [[one.check, one.model, one.outcome, one.rows, one.failures] for one in outcomes]
     notes = [f"{one.model}, {one}" for one in outcomes if one.reason]
     for one in outcomes:
@@ -94,7 +94,7 @@ def check_section(outcomes: Sequence["Outcome"]) -> Section:
     )
 
 
-def estimate_section(found: "Estimates") -> Section:
+def estimate_section(found: Estimates) -> Section:
     lead = (
         f"For {found.estimated_rows:,} rows without a label, from {found.labelled_rows:,} with one. "
         "These are estimates, and no part of any verdict. "
@@ -110,13 +110,13 @@ def estimate_section(found: "Estimates") -> Section:
     )
 
 
-def diversity_section(found: "Diversity") -> Section:
+def diversity_section(found: Diversity) -> Section:
     lines = [[metric_title(name), one.value, one.random_low, one.random_high] for name, one in found.measures.items()]
     lead = f"Of {found.rows:,} rows, beside random sets of as many from the log. Only sets of one size compare."
     return Section("Diversity of the test set", lead, ["", "this set", "random: lowest", "highest"], lines, 1)
 
 
-def advice_section(advice: Sequence["Advice"]) -> Section:
+def advice_section(advice: Sequence[Advice]) -> Section:
     lines = [
         [
             one.model or "",
@@ -131,7 +131,7 @@ def advice_section(advice: Sequence["Advice"]) -> Section:
     )
 
 
-def stop_sections(report: "Report") -> Iterator[Section]:
+def stop_sections(report: Report) -> Iterator[Section]:
     """A sweep over the threshold, for the tasks that have one and no sliders."""
     lines, columns = [], list[str]()
     for name, model in report.overall.models.items():
@@ -144,7 +144,7 @@ def stop_sections(report: "Report") -> Iterator[Section]:
         yield Section("Threshold sweep", "--json has every stop.", ["", *columns], lines, 1)
 
 
-def sections(found: "Insights") -> Iterator[Section]:
+def sections(found: Insights) -> Iterator[Section]:
     yield from failure_sections(found.failures)
     if found.checks:
         yield check_section(found.checks)

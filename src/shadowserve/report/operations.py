@@ -21,7 +21,7 @@ def show_replicas(replicas: Sequence[Mapping[str, Any]]) -> None:
         table(["host", "source", "state", "sealed until (UTC)", "rows"], lines, left=4)
 
 
-def show_status(status: "Status") -> None:
+def show_status(status: Status) -> None:
     say(
         f"The gateway is running, with {status.workers} worker{'s' * (status.workers > 1)}."
         if status.running
@@ -64,7 +64,7 @@ def show_status(status: "Status") -> None:
                 say(f"{one.model} last failed on a row with: {one.last_error}", "yellow")
 
 
-def show_history(events: Sequence["Event"]) -> None:
+def show_history(events: Sequence[Event]) -> None:
     lines = [
         [
             f"{one.time:%Y-%m-%d %H:%M:%S}",
@@ -84,7 +84,7 @@ def show_imports(imports: Sequence[dict[str, Any]]) -> None:
     table(["import", "time (UTC)", "source", "labels"], lines, left=3)
 
 
-def show_import(imported: "Imported", endpoint: str, dry_run: bool) -> None:
+def show_import(imported: Imported, endpoint: str, dry_run: bool) -> None:
     counts = imported.counts
     others = {
         "unchanged": counts.unchanged,

@@ -31,14 +31,14 @@ class Limits:
     megabytes: float
 
 
-def start(target: str, *arguments: str, niceness: int = 0, keep: tuple[int, ...] = ()) -> "subprocess.Popen[bytes]":
+def start(target: str, *arguments: str, niceness: int = 0, keep: tuple[int, ...] = ()) -> subprocess.Popen[bytes]:
     """Run the function `module:name` in a new interpreter, which ends when this process does."""
     command = [sys.executable, "-P", "-m", __name__, target, str(niceness), *arguments]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=sys.__stderr__, pass_fds=keep, env=environment)
 
 
-def stop(process: "subprocess.Popen[bytes]") -> None:
+def stop(process: subprocess.Popen[bytes]) -> None:
     process.kill()
     process.communicate()
 
@@ -74,7 +74,7 @@ class Child:
             else:
                 sender.start()
             return self._receive(limits)
-        except (EOFError, OSError, psutil.Error):
+        except EOFError, OSError, psutil.Error:
             self.close()
             code = self._process.returncode
             raise ChildError(

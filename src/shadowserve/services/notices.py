@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections import Counter
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 import psutil
@@ -16,7 +15,6 @@ from shadowserve.store.replicas import ModelNotice
 SECONDS = tuple(base * 10.0**power for power in range(-5, 1) for base in (1, 2.5, 5))  # latency's buckets
 
 _LIVE_MICROSECONDS = 10_000_000
-Notice = TypeVar("Notice", bound=msgspec.Struct)
 
 
 class EndpointNotice(msgspec.Struct, frozen=True):
@@ -63,7 +61,7 @@ def post(data: Path, name: str, notice: msgspec.Struct) -> None:
         draft.replace(data / "run" / f"{name}.json")
 
 
-def read(data: Path, pattern: str, kind: type[Notice]) -> list[Notice]:
+def read[Notice: msgspec.Struct](data: Path, pattern: str, kind: type[Notice]) -> list[Notice]:
     notices = []
     for path in (data / "run").glob(f"{pattern}.json"):
         with contextlib.suppress(OSError, msgspec.DecodeError):

@@ -30,13 +30,13 @@ class Prospects:
         self._planned: dict[str, EndpointRecord] = {}
 
     @cached_property
-    def _load(self) -> "Load":
+    def _load(self) -> Load:
         from shadowserve.services.releases import on_device
 
         return lru_cache(8)(on_device(self._project, "cpu"))
 
     @cached_property
-    def _planner(self) -> "Planner":
+    def _planner(self) -> Planner:
         from shadowserve.services.releases import Planner
 
         return Planner(self._project, self._catalog, self._load)
@@ -56,7 +56,7 @@ class Prospects:
             changes += (
                 self.changed_at(role.model) for role in (release.champion, *release.split, *release.challengers)
             )
-        except (ShadowserveError, OSError):
+        except ShadowserveError, OSError:
             return False
         return self._served_after(name, max(changes))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shadowserve.eval.folds import Distributed, Part
+from shadowserve.eval.folds import Distributed
 from shadowserve.eval.rows import Batch, joined, select
 from shadowserve.spark.session import guarded
 
@@ -26,7 +26,7 @@ class SparkBatches(Distributed):
         """Work that is sent to the executors may refer to these batches, though it never reads them."""
         return SparkBatches, (None,)
 
-    def fold(self, gather: Callable[[Iterable[Batch]], Part], merge: Callable[[Part, Part], Part]) -> Part:
+    def fold[Part](self, gather: Callable[[Iterable[Batch]], Part], merge: Callable[[Part, Part], Part]) -> Part:
         """The parts are merged on the executors, until so few are left that the driver's memory has a bound."""
         parts = self._rdd.mapPartitions(guarded(lambda batches: iter([gather(batches)])))
         while (count := parts.getNumPartitions()) > _MERGED_AT_ONCE:

@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from shadowserve.eval.shards import Item, Outcome, Piece
+from shadowserve.eval.shards import Piece
 from shadowserve.spark.session import guarded, spark_context
 from shadowserve.spark.shards import Named, SparkShards, shuffled, task_database
 from shadowserve.store.bucket import open_bucket
@@ -64,10 +64,10 @@ class SparkCluster:
     def __init__(self, context: Any) -> None:
         self.context, self.kept = context, list[Any]()
 
-    def map(self, work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+    def map[Item, Outcome](self, work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
         return list(self._each(items, lambda item: [work(item)]).collect())
 
-    def _each(self, items: Sequence[Item], work: Callable[[Item], Any]) -> Any:
+    def _each[Item](self, items: Sequence[Item], work: Callable[[Item], Any]) -> Any:
         rdd = self.context.parallelize(range(len(items)), max(len(items), 1))
         return rdd.flatMap(guarded(lambda index: iter(work(items[index]))))
 

@@ -12,7 +12,7 @@ from pyspark import StorageLevel
 
 from shadowserve.eval import feed
 from shadowserve.eval.rows import Batch, Spool
-from shadowserve.eval.shards import Outcome, Shards
+from shadowserve.eval.shards import Shards
 from shadowserve.spark.batches import SparkBatches, by_entity, grouped
 from shadowserve.spark.session import guarded
 from shadowserve.store.sql import database
@@ -100,7 +100,7 @@ class SparkShards(Shards):
 
         return self._rdd.mapPartitionsWithIndex(guarded(run))
 
-    def each(self, work: Callable[[duckdb.DuckDBPyConnection], Outcome]) -> list[Outcome]:
+    def each[Outcome](self, work: Callable[[duckdb.DuckDBPyConnection], Outcome]) -> list[Outcome]:
         return list(self.flat_map(lambda _, connection: [work(connection)]).collect())
 
     def _keep(self, rdd: Any) -> Any:

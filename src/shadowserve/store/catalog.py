@@ -3,7 +3,7 @@
 import hashlib
 import os
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import msgspec
 
@@ -18,7 +18,6 @@ DEFAULT_THRESHOLD = 0.5
 
 Task = Literal["binary", "multiclass", "regression", "ranking", "matching"]
 ScoreKind = Literal["probability", "higher", "lower", "none"]
-Record = TypeVar("Record", bound=msgspec.Struct)
 
 
 class EndpointRecord(msgspec.Struct, frozen=True):
@@ -96,11 +95,11 @@ class Catalog:
     def _path(self, kind: str, name: str) -> Path:
         return self._folder / kind / f"{name.replace(':', '@')}.json"
 
-    def _read(self, kind: str, name: str, record: type[Record]) -> Record | None:
+    def _read[Record: msgspec.Struct](self, kind: str, name: str, record: type[Record]) -> Record | None:
         path = self._path(kind, name)
         return msgspec.json.decode(path.read_bytes(), type=record) if path.exists() else None
 
-    def _add(self, kind: str, name: str, record: Record) -> Record:
+    def _add[Record: msgspec.Struct](self, kind: str, name: str, record: Record) -> Record:
         return msgspec.json.decode(write_once(self._path(kind, name), msgspec.json.encode(record)), type=type(record))
 
     def endpoint(self, name: str) -> EndpointRecord | None:

@@ -31,7 +31,7 @@ class _Batch:
     def add(self, body: bytes) -> bool:
         try:
             entry = _DECODER.decode(body)
-        except (msgspec.DecodeError, UnicodeError):
+        except msgspec.DecodeError, UnicodeError:
             return False
         if entry.ids:
             if entry.release not in self.known_releases:

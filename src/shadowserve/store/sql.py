@@ -15,7 +15,7 @@ _MEMORY = "1500MB"  # beyond this, joins and sorts spill to the disk
 
 
 @contextmanager
-def database(spill: Path | None = None) -> Iterator["duckdb.DuckDBPyConnection"]:
+def database(spill: Path | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
     """A connection that downloads nothing and leaves nothing behind."""
     import duckdb
 
@@ -32,7 +32,7 @@ def database(spill: Path | None = None) -> Iterator["duckdb.DuckDBPyConnection"]
             yield connection
 
 
-def spill_folder(connection: "duckdb.DuckDBPyConnection") -> str:
+def spill_folder(connection: duckdb.DuckDBPyConnection) -> str:
     return str(connection.execute("SELECT current_setting('temp_directory')").fetchall()[0][0])
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 from urllib.parse import unquote
 
 import numpy as np
@@ -66,7 +65,6 @@ WRITER = WriterProperties(
     compression="SNAPPY", max_row_group_size=65_536, column_properties={"features": _BULKY, "id": _BULKY}
 )
 RETRIES = 100
-Outcome = TypeVar("Outcome")
 
 
 def embeddings(packed: Sequence[bytes | None]) -> list[NDArray[np.float32] | None]:
@@ -136,7 +134,7 @@ class Table:
         with self.changing() as delta:
             write_deltalake(delta, rows, mode="append", commit_properties=commit, writer_properties=WRITER)
 
-    def retrying(self, work: Callable[[], Outcome]) -> Outcome:
+    def retrying[Outcome](self, work: Callable[[], Outcome]) -> Outcome:
         """Read and commit, and do both again for as long as another machine comes between."""
         for attempt in range(1, RETRIES):
             self.refresh()

@@ -52,7 +52,7 @@ class _Tally:
         self._counts += (counts := np.bincount(cells, minlength=4))
         self._weights += counts if weights is None else np.bincount(cells, weights, 4)
         self._scores.add(scores, is_positive, weights)
-        self._is_probability = self._is_probability and scores.min() >= 0 and scores.max() <= 1
+        self._is_probability = self._is_probability and bool(scores.min() >= 0 and scores.max() <= 1)
         if self._is_probability:
             for name, losses in _losses(is_positive, scores).items():
                 self._losses[name] += float(losses.sum()) if weights is None else dot(losses, weights)

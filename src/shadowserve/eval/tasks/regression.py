@@ -28,7 +28,7 @@ class _Tally:
         part._spread = float(np.square(labels - part._mean) @ weights)
         self.merge(part)
 
-    def merge(self, other: "_Tally") -> None:
+    def merge(self, other: _Tally) -> None:
         if not other._weight:
             return
         self._absolute, self._squared = self._absolute + other._absolute, self._squared + other._squared

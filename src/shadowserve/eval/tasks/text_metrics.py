@@ -32,7 +32,9 @@ class Texts:
     encoder: str | None
 
     def each(self, measure: Callable[[str, Sequence[str]], Any]) -> Any:
-        return np.array(list(map(measure, self.outputs, self.references)), np.float64).reshape(len(self.outputs), -1)
+        return np.array(list(map(measure, self.outputs, self.references, strict=True)), np.float64).reshape(
+            len(self.outputs), -1
+        )
 
 
 def words(text: str) -> list[str]:

@@ -32,7 +32,7 @@ class _Tally:
         self._positions.append(scores.astype(np.intp))
         self._weights.append(np.ones(len(scores)) if weights is None else weights)
 
-    def merge(self, other: "_Tally") -> None:
+    def merge(self, other: _Tally) -> None:
         self._positions += other._positions
         self._weights += other._weights
 

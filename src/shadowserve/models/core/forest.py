@@ -46,7 +46,7 @@ class Forest:
     def category_codes(self, columns: int) -> list[dict[float, float] | None]:
         return [self.categories.get(column) for column in range(columns)]
 
-    def unrounded(self, columns: Sequence[int]) -> "Forest":
+    def unrounded(self, columns: Sequence[int]) -> Forest:
         """The forest that decides as this one would if some columns were first rounded to float32."""
         with np.errstate(over="ignore"):
             nearest = self.threshold.astype(np.float32)

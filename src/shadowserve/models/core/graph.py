@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +13,9 @@ from shadowserve.models.core import ops
 from shadowserve.models.core.forest import Forest
 from shadowserve.models.core.words import Words
 
-Matrix: TypeAlias = NDArray[np.float64]
-Operand: TypeAlias = "Value | float"
-HostFunction: TypeAlias = Callable[[Matrix, Words], Matrix]
+type Matrix = NDArray[np.float64]
+type Operand = Value | float
+type HostFunction = Callable[[Matrix, Words], Matrix]
 """Takes a column per operand and gives a column per result. Each row's result depends on that row alone."""
 
 
@@ -34,112 +34,112 @@ class Problem:
 class Value:
     """A number per row. Comparisons with a missing value are missing."""
 
-    graph: "Graph" = field(repr=False)
+    graph: Graph = field(repr=False)
     order: int
     operation: int
-    operands: tuple["Value", ...] = field(repr=False)
+    operands: tuple[Value, ...] = field(repr=False)
     detail: Any = field(repr=False)
 
-    def apply(self, operation: int, *others: Operand) -> "Value":
+    def apply(self, operation: int, *others: Operand) -> Value:
         return self.graph.apply(operation, self, *others)
 
-    def __add__(self, other: Operand) -> "Value":
+    def __add__(self, other: Operand) -> Value:
         return self.apply(ops.ADD, other)
 
-    def __sub__(self, other: Operand) -> "Value":
+    def __sub__(self, other: Operand) -> Value:
         return self.apply(ops.SUBTRACT, other)
 
-    def __rsub__(self, other: float) -> "Value":
+    def __rsub__(self, other: float) -> Value:
         return self.graph.apply(ops.SUBTRACT, other, self)
 
-    def __mul__(self, other: Operand) -> "Value":
+    def __mul__(self, other: Operand) -> Value:
         return self.apply(ops.MULTIPLY, other)
 
-    def __truediv__(self, other: Operand) -> "Value":
+    def __truediv__(self, other: Operand) -> Value:
         return self.apply(ops.DIVIDE, other)
 
-    def __rtruediv__(self, other: float) -> "Value":
+    def __rtruediv__(self, other: float) -> Value:
         return self.graph.apply(ops.DIVIDE, other, self)
 
-    def __pow__(self, other: Operand) -> "Value":
+    def __pow__(self, other: Operand) -> Value:
         return self.apply(ops.POWER, other)
 
-    def __neg__(self) -> "Value":
+    def __neg__(self) -> Value:
         return self * -1.0
 
-    def __lt__(self, other: Operand) -> "Value":
+    def __lt__(self, other: Operand) -> Value:
         return self.apply(ops.LESS, other)
 
-    def __le__(self, other: Operand) -> "Value":
+    def __le__(self, other: Operand) -> Value:
         return self.apply(ops.LESS_EQUAL, other)
 
-    def __gt__(self, other: Operand) -> "Value":
+    def __gt__(self, other: Operand) -> Value:
         return self.graph.apply(ops.LESS, other, self)
 
-    def __ge__(self, other: Operand) -> "Value":
+    def __ge__(self, other: Operand) -> Value:
         return self.graph.apply(ops.LESS_EQUAL, other, self)
 
-    def __and__(self, other: Operand) -> "Value":
+    def __and__(self, other: Operand) -> Value:
         return self.apply(ops.AND, other)
 
-    def __or__(self, other: Operand) -> "Value":
+    def __or__(self, other: Operand) -> Value:
         return self.apply(ops.OR, other)
 
-    def __invert__(self) -> "Value":
+    def __invert__(self) -> Value:
         return 1.0 - self
 
-    def __abs__(self) -> "Value":
+    def __abs__(self) -> Value:
         return self.apply(ops.ABSOLUTE)
 
-    def equals(self, other: Operand) -> "Value":
+    def equals(self, other: Operand) -> Value:
         return self.apply(ops.EQUAL, other)
 
-    def is_missing(self) -> "Value":
+    def is_missing(self) -> Value:
         return self.apply(ops.IS_MISSING)
 
-    def is_infinite(self) -> "Value":
+    def is_infinite(self) -> Value:
         return abs(self).equals(math.inf)
 
-    def fill(self, fallback: Operand) -> "Value":
+    def fill(self, fallback: Operand) -> Value:
         """This value, or the fallback where it is missing."""
         return self.apply(ops.COALESCE, fallback)
 
-    def select(self, yes: Operand, no: Operand) -> "Value":
+    def select(self, yes: Operand, no: Operand) -> Value:
         """One of two values, as this condition says; missing where it is."""
         return self.apply(ops.SELECT, yes, no)
 
-    def unless(self, condition: "Value") -> "Value":
+    def unless(self, condition: Value) -> Value:
         """This value, made missing where a condition is true."""
         return condition.fill(0).select(math.nan, self)
 
-    def minimum(self, other: Operand) -> "Value":
+    def minimum(self, other: Operand) -> Value:
         return self.apply(ops.MINIMUM, other)
 
-    def maximum(self, other: Operand) -> "Value":
+    def maximum(self, other: Operand) -> Value:
         return self.apply(ops.MAXIMUM, other)
 
-    def exp(self) -> "Value":
+    def exp(self) -> Value:
         return self.apply(ops.EXP)
 
-    def log(self) -> "Value":
+    def log(self) -> Value:
         return self.apply(ops.LOG)
 
-    def floor(self) -> "Value":
+    def floor(self) -> Value:
         return self.apply(ops.FLOOR)
 
-    def single(self, wanted: bool = True) -> "Value":
+    def single(self, wanted: bool = True) -> Value:
         """Rounded to float32, if wanted."""
         return self.apply(ops.SINGLE) if wanted and self.operation != ops.SINGLE else self
 
-    def rank(self, edges: Sequence[float]) -> "Value":
+    def rank(self, edges: Sequence[float]) -> Value:
         """How many of some sorted edges are at or below this value."""
         return self.graph.add(ops.SEARCH, (self,), tuple(map(float, edges)))
 
-    def pick(self, items: Sequence[float], first: float = 0, other: float = math.nan) -> "Value":
+    def pick(self, items: Sequence[float], first: float = 0, other: float = math.nan) -> Value:
         """`items[value - first]`, or `other` where there is no such item."""
         return self.graph.add(ops.TABLE, (self,), tuple(map(float, (first, other, *items))))
 
-    def look_up(self, mapping: Mapping[float, float], other: float = math.nan) -> "Value":
+    def look_up(self, mapping: Mapping[float, float], other: float = math.nan) -> Value:
         """`mapping[value]`, or `other` for a value that is present but is not a key."""
         keys = sorted(float(key) for key in mapping if key == key)
         if not keys:
@@ -151,7 +151,7 @@ class Value:
         found = self.equals(rank.pick(keys, first=1, other=keys[0]))
         return found.select(rank.pick([mapping[key] for key in keys], first=1), other)
 
-    def is_in(self, members: Iterable[float]) -> "Value":
+    def is_in(self, members: Iterable[float]) -> Value:
         return self.look_up(dict.fromkeys(members, 1.0), other=0.0)
 
 

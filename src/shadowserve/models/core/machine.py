@@ -6,7 +6,7 @@ portable LLVM, which lowers it to the widest registers that the processor has.
 """
 
 from collections.abc import Callable
-from typing import Any, Final, TypeAlias, TypeVar, cast
+from typing import Any, Final, cast
 
 import numba
 import numpy as np
@@ -17,17 +17,16 @@ from numba.extending import intrinsic, models, register_model
 
 LANES: Final = 128  # more would not stay in the registers of AVX2
 
-Pointer: TypeAlias = Any
+type Pointer = Any
 # Signed, since Numba makes a float of the sum of a signed and an unsigned word.
 signed: Callable[[Any], int] = cast(Any, np.int64)
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _BYTES = ir.VectorType(ir.IntType(8), LANES)
 _WORD = ir.IntType(32)
 _WORDS = ir.VectorType(_WORD, LANES)
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only other compiled functions call."""
     options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(**options)(function))

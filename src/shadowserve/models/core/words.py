@@ -1,6 +1,6 @@
 """Text as numbers, so that the kernel handles categories like any other value."""
 
-from typing import Any, Optional
+from typing import Any
 
 
 class Words(dict[str, float]):
@@ -12,7 +12,7 @@ class Words(dict[str, float]):
 
     __slots__ = ("_known", "_start", "_texts")
 
-    def __init__(self, known: Optional["Words"] = None) -> None:
+    def __init__(self, known: Words | None = None) -> None:
         self._known = known
         self._start = 0 if known is None else len(known)
         self._texts: list[Any] = []

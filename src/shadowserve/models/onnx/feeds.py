@@ -31,7 +31,7 @@ class Port:
     takes_one_row: bool
 
     @classmethod
-    def of(cls, tensor: Any) -> "Port":
+    def of(cls, tensor: Any) -> Port:
         kind = _KINDS.get(tensor.type.removeprefix("tensor(").removesuffix(")"))
         if kind is None or not tensor.shape or 0 in tensor.shape:
             raise ModelError(f'the input "{tensor.name}" is a {tensor.type} of shape {tensor.shape}, not rows.')
@@ -47,7 +47,7 @@ class Port:
         return width if width <= (_MOST_COLUMNS if len(self.shape) < 2 else _MOST_SPREAD) else 0
 
     @property
-    def limits(self) -> "np.iinfo[Any] | None":
+    def limits(self) -> np.iinfo[Any] | None:
         """If it takes whole numbers."""
         return np.iinfo(np.uint8 if self.kind is np.bool_ else self.kind) if np.dtype(self.kind).kind in "iub" else None
 

@@ -53,11 +53,11 @@ def upright(content: bytes, mode: str) -> Image.Image:
             picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
         picture.info.pop("transparency", None)
         return picture if picture.mode == mode else picture.convert(mode)
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+    except Image.DecompressionBombError, Image.DecompressionBombWarning:
         raise UnfitError(_TOO_LARGE) from None
     except UnidentifiedImageError:
         raise UnfitError(_NOT_A_PICTURE) from None
-    except (UnfitError, MemoryError):
+    except UnfitError, MemoryError:
         raise
     except Exception:  # Pillow's readers raise many kinds
         raise UnfitError(_DAMAGED) from None

@@ -23,7 +23,7 @@ _MOST_EMBEDDED = 16_384
 _NOISE = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2}  # by which rounding can make a row differ in a batch
 
 
-def read(content: bytes, setup: Setup) -> "Network":
+def read(content: bytes, setup: Setup) -> Network:
     description, steps = Description(content), setup.steps
     is_heavy = description.is_heavy or steps.image is not None or steps.text is not None
     content = half_precision(content) if steps.precision == "fp16" else content

@@ -26,7 +26,7 @@ class _Test(msgspec.Struct, frozen=True, gc=False):
     split: float | frozenset[float]
     right_if_true: bool
 
-    def opposite(self) -> "_Test":
+    def opposite(self) -> _Test:
         return _Test(self.column, self.split, not self.right_if_true)
 
 

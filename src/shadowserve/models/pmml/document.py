@@ -33,7 +33,7 @@ def _compiling() -> Iterator[None]:
             gc.enable()
 
 
-def read(content: bytes) -> "Document":
+def read(content: bytes) -> Document:
     with _compiling():
         return Document(parse(content))
 

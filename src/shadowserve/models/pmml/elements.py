@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Iterator
-from typing import TypeAlias, overload
+from typing import overload
 
 import msgspec
 
@@ -64,24 +64,24 @@ class Element:
     def flag(self, name: str, default: bool) -> bool:
         return self.choice(name, ("true", "false", "1", "0"), str(int(default))) in ("true", "1")
 
-    def all(self, *path: str) -> list["Element"]:
+    def all(self, *path: str) -> list[Element]:
         """The elements at the end of a path of tags."""
         found = [self]
         for tag in path:
             found = [child for parent in found for child in parent.children if child.tag == tag]
         return found
 
-    def find(self, *path: str) -> "Element | None":
+    def find(self, *path: str) -> Element | None:
         return next(iter(self.all(*path)), None)
 
-    def child(self, *tags: str) -> "Element":
+    def child(self, *tags: str) -> Element:
         """The first child that has one of some tags, which must exist."""
         found = next((child for child in self.children if child.tag in tags), None)
         if found is None:
             raise ModelError(f"a {self.tag} has no {' or '.join(tags[:4])}.")
         return found
 
-    def condition(self) -> "Predicate":
+    def condition(self) -> Predicate:
         if self.predicate is None:
             raise ModelError(f"a {self.tag} has no predicate.")
         return self.predicate
@@ -100,7 +100,7 @@ class Element:
         """The rows of this element's InlineTable, by column."""
         return [{cell.tag: cell.text for cell in row.children} for row in self.all("InlineTable", "row")]
 
-    def walk(self) -> Iterator["Element"]:
+    def walk(self) -> Iterator[Element]:
         waiting = [self]
         while waiting:
             yield (element := waiting.pop())
@@ -129,9 +129,9 @@ class Node(msgspec.Struct, eq=False, gc=False):
     score: str | None = None
     default_child: str | None = None
     records: str | None = None
-    children: "tuple[Node, ...] | list[Node]" = ()
+    children: tuple[Node, ...] | list[Node] = ()
     distribution: tuple[tuple[str, str | None, str | None, str | None], ...] = ()
-    predicate: "Predicate | None" = None
+    predicate: Predicate | None = None
 
 
 class Tree(Element):
@@ -144,4 +144,4 @@ class Tree(Element):
         self.root: Node | None = None
 
 
-Predicate: TypeAlias = bool | Comparison | Element
+type Predicate = bool | Comparison | Element

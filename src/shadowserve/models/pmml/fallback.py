@@ -26,7 +26,7 @@ _TYPES: dict[str, InputType] = {
 _NO_LABEL = -(2**63)
 
 
-def read(content: bytes) -> "Fallback":
+def read(content: bytes) -> Fallback:
     try:
         import pypmml
 

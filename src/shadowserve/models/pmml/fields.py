@@ -88,13 +88,13 @@ class Field:
             raise ModelError("it does arithmetic on a field of the type string.")
         return self.value
 
-    def filled(self, text: str | None) -> "Field":
+    def filled(self, text: str | None) -> Field:
         return self if text is None else replace(self, value=self.value.fill(self.literal(text)))
 
-    def failing(self, condition: Value, problem: str, name: str | None = None) -> "Field":
+    def failing(self, condition: Value, problem: str, name: str | None = None) -> Field:
         return replace(self, fault=first_fault([self.fault, self.graph.fault(condition, problem, name)]))
 
-    def cast(self, kind: str, name: str | None = None) -> "Field":
+    def cast(self, kind: str, name: str | None = None) -> Field:
         if kind == self.type:
             return self
         if "string" in (kind, self.type):
@@ -147,7 +147,7 @@ def per_row(function: Callable[..., Any], arguments: Sequence[Field], kind: str)
             result = function(
                 *(words.text(item) if is_text else item for item, is_text in zip(row, are_texts, strict=True))
             )
-        except (ValueError, OverflowError, TypeError):
+        except ValueError, OverflowError, TypeError:
             return math.nan
         return math.nan if result is None else words[result] if kind == "string" else float(result)
 

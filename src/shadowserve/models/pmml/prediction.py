@@ -23,8 +23,8 @@ class Prediction:
     entity: Callable[[], Value] | None = None  # the code of the winning node's, rule's or cluster's id
     reasons: Sequence[Value] = ()
     fault: Value | None = None
-    outputs: Mapping[str, "Scope"] = field(default_factory=dict)  # by name, where each output is defined
-    segments: Mapping[str, "Prediction"] = field(default_factory=dict)  # by id
+    outputs: Mapping[str, Scope] = field(default_factory=dict)  # by name, where each output is defined
+    segments: Mapping[str, Prediction] = field(default_factory=dict)  # by id
 
 
 def winner(amounts: Mapping[str, Value]) -> Value:
@@ -52,7 +52,7 @@ class Target:
 class Context(Reader):
     """A model element, with its fields."""
 
-    def __init__(self, element: Element, scope: Scope, target: Target, open_model: "Opener") -> None:
+    def __init__(self, element: Element, scope: Scope, target: Target, open_model: Opener) -> None:
         super().__init__(scope)
         self.element, self.target, self.open_model = element, target, open_model
         self.single = element.choice("mathContext", ("double", "float"), "double") == "float"

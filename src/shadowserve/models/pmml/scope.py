@@ -39,7 +39,7 @@ class Shared:
 
 
 class Scope:
-    def __init__(self, shared: Shared, parent: "Scope | None" = None) -> None:
+    def __init__(self, shared: Shared, parent: Scope | None = None) -> None:
         self.shared, self.graph, self.parent = shared, shared.graph, parent
         self._makers: dict[str, Callable[[], Field]] = {}
         self._fields: dict[str, Field] = {}

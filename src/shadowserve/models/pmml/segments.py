@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,9 +14,6 @@ from shadowserve.models.pmml.predicates import truth
 from shadowserve.models.pmml.prediction import Context, Prediction
 from shadowserve.models.pmml.scope import Reader, Scope
 from shadowserve.models.pmml.trees import leaf_classes, leaf_numbers
-
-T = TypeVar("T")
-
 
 VOTES = ("majorityVote", "weightedMajorityVote")
 NUMBER = ""  # a regression's only key, where a classification has one per class
@@ -150,7 +146,7 @@ class Ensemble:
         return answered.equals(0) | (silent > (answered + silent) * limit)
 
 
-def _required(probabilities: T | None, method: str) -> T:
+def _required[T](probabilities: T | None, method: str) -> T:
     if probabilities is None:
         raise ModelError(f'multipleModelMethod="{method}" needs probabilities, which a segment does not give.')
     return probabilities

@@ -76,7 +76,7 @@ def _format_number(number: Field, pattern: Field) -> Field:
 
     try:
         write(1.0)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise UnsupportedError(f'formatNumber with the pattern "{form}" is not supported.') from None
     return per_row(write, [Field(number.number(), "double", number.fault)], "string")
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import msgspec
 
 from shadowserve.errors import ModelError
 from shadowserve.models.core.graph import Value, first_fault
 
-Category: TypeAlias = str | float
+type Category = str | float
 
 
 @dataclass(frozen=True)
@@ -31,13 +30,13 @@ class Column:
             )
         return self.value.graph.words[category] if isinstance(category, str) else category
 
-    def becomes(self, value: Value) -> "Column":
+    def becomes(self, value: Value) -> Column:
         return replace(self, value=value, is_text=False)
 
-    def either_fault(self, other: "Column") -> Value | None:
+    def either_fault(self, other: Column) -> Value | None:
         return first_fault([self.fault, other.fault])
 
-    def refusing(self, condition: Value, problem: str) -> "Column":
+    def refusing(self, condition: Value, problem: str) -> Column:
         return replace(self, fault=first_fault([self.fault, self.value.graph.fault(condition, problem, self.source)]))
 
 

@@ -59,7 +59,7 @@ def _encoding(column: str, categories: Sequence[Any], numbers: Any, unseen_row: 
     )
 
 
-def numbered(translation: "Translation", encoder: Any, columns: Sequence[str], *_: Any) -> list[str]:
+def numbered(translation: Translation, encoder: Any, columns: Sequence[str], *_: Any) -> list[str]:
     """An ordinal or target encoder. A multiclass target encoder makes a column per class."""
     answers, unseen_row = _answers(encoder)
     each = answers.shape[1] // len(columns)
@@ -69,7 +69,7 @@ def numbered(translation: "Translation", encoder: Any, columns: Sequence[str], *
     ]
 
 
-def one_hot(translation: "Translation", encoder: Any, columns: Sequence[str], *_: Any) -> list[str]:
+def one_hot(translation: Translation, encoder: Any, columns: Sequence[str], *_: Any) -> list[str]:
     answers, unseen_row = _answers(encoder)
     outputs: list[str] = []
     infrequent = getattr(encoder, "infrequent_categories_", [None] * len(columns))

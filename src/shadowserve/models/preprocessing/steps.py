@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -14,7 +14,7 @@ from shadowserve.models.core.graph import Value
 from shadowserve.models.preprocessing import pairs
 from shadowserve.models.preprocessing.base import BaseStep, Category, Column
 
-Outcome: TypeAlias = float | Literal["missing", "refuse"]
+type Outcome = float | Literal["missing", "refuse"]
 
 
 class _OneToOne(BaseStep, frozen=True, kw_only=True):
@@ -165,7 +165,7 @@ def _number(outcome: Outcome | None) -> float:
     return math.nan if outcome is None or isinstance(outcome, str) else outcome
 
 
-Step: TypeAlias = (
+type Step = (
     Add
     | Subtract
     | Multiply

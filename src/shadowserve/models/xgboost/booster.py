@@ -22,7 +22,7 @@ _MOST_FEATURES = 100_000
 _MOST_CLASSES = 10_000
 
 
-def read(content: bytes) -> "Booster":
+def read(content: bytes) -> Booster:
     try:
         is_binary = content[:1] == b"{" and content[1:2] in b"LliUI$#"
         # msgspec takes a third of the time, but not the bare words that XGBoost writes for some numbers.

@@ -53,7 +53,7 @@ class Arm:
                     self._unseen[f"{self.key}\t{field}"] += unseen
         results: list[Answer | Failure] = [*answers]
         if outputs.embedding.start != outputs.embedding.stop:
-            results = list(map(_embedded, answers, result.lines[:, outputs.embedding].astype("<f4")))
+            results = list(map(_embedded, answers, result.lines[:, outputs.embedding].astype("<f4"), strict=True))
         if math.isnan(sum(columns[VALUE])):
             for row, problems in result.problems().items():
                 results[row] = failure(calls.ids[row], problems)

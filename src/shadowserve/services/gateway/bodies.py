@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable
-from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -11,8 +10,6 @@ from msgspec import Raw
 from shadowserve.jsontext import standard_json
 from shadowserve.services.gateway import limits
 from shadowserve.services.gateway.replies import Headers, RequestError
-
-Document = TypeVar("Document")
 
 _TEXT = msgspec.json.Decoder(str).decode
 _SHORT_BYTES = 8192
@@ -37,7 +34,7 @@ def inflate(body: bytes, headers: Headers) -> bytes:
     return inflated
 
 
-def parse(body: bytes, decode: Callable[[bytes], Document]) -> Document:
+def parse[Document](body: bytes, decode: Callable[[bytes], Document]) -> Document:
     """A JSON body of some shape. Bare NaN is null."""
     if len(body) > _SHORT_BYTES or body.count(b"[") + body.count(b"{") > limits.NESTING:
         _check_nesting(body)

@@ -34,7 +34,7 @@ class Calls(msgspec.Struct, gc=False):
     features: list[Json]
     are_vectors: bool = False
 
-    def take(self, positions: Sequence[int]) -> "Calls":
+    def take(self, positions: Sequence[int]) -> Calls:
         ids, times, features = self.ids, self.times, self.features
         return Calls(
             [ids[at] for at in positions],

@@ -46,7 +46,7 @@ class Traffic:
 
     route: Router
     refused: Callable[[int], None]
-    connections: set["Connection"] = field(default_factory=set)
+    connections: set[Connection] = field(default_factory=set)
     heads: dict[tuple[str, bytes], Head] = field(default_factory=dict)  # by peer and bytes
     held_bytes: int = 0
 

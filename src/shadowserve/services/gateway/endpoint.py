@@ -188,5 +188,5 @@ def _fields(features: Json) -> dict[str, Any]:
     """What is no JSON object fails when it is scored."""
     try:
         return decode_features(features)
-    except (msgspec.DecodeError, UnicodeError):
+    except msgspec.DecodeError, UnicodeError:
         return {}

@@ -1,14 +1,14 @@
 """The OpenAPI document, with each endpoint's own fields."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from shadowserve.models.candidates import MOST_CANDIDATES, field_name
 from shadowserve.models.inputs import Input
 from shadowserve.services.gateway import limits
 from shadowserve.services.gateway.endpoint import Endpoint
 
-Schema: TypeAlias = dict[str, Any]
+type Schema = dict[str, Any]
 
 _TEXT, _NUMBER, _COUNT = {"type": "string"}, {"type": "number"}, {"type": "integer", "minimum": 0}
 _ID = {"type": ["string", "number", "null"], "maxLength": limits.ID_CHARACTERS, "description": "Kept as exact text."}

@@ -18,7 +18,7 @@ class RankingArm(Arm):
         self._top = loaded.release.top
 
     def answer(self, calls: Calls) -> list[Answer | Failure]:
-        return list(map(self._one, calls.ids, calls.features))
+        return list(map(self._one, calls.ids, calls.features, strict=True))
 
     def _one(self, row_id: str, features: Json) -> Answer | Failure:
         try:

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 from http import HTTPStatus
-from typing import TypeAlias
 
 import msgspec
 
 from shadowserve.errors import DeviceError
 from shadowserve.services.logs import log_crash
 
-Headers: TypeAlias = dict[bytes, bytes]  # names in lower case
-Reply: TypeAlias = tuple[int, bytes, bytes]  # status, further header lines, body
-Respond: TypeAlias = Callable[[Reply], None]
-Handler: TypeAlias = Callable[[Headers, bytes, Respond], Reply | None]
+type Headers = dict[bytes, bytes]  # names in lower case
+type Reply = tuple[int, bytes, bytes]  # status, further header lines, body
+type Respond = Callable[[Reply], None]
+type Handler = Callable[[Headers, bytes, Respond], Reply | None]
 """Takes a request's headers and body. Gives a reply, or else responds later, from the event loop."""
 
 JSON = b"content-type: application/json\r\n"

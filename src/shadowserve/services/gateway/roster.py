@@ -129,7 +129,7 @@ class Roster:
         }
 
 
-def _stamp(path: "os.DirEntry[str] | os.PathLike[str]") -> tuple[object, ...]:
+def _stamp(path: os.DirEntry[str] | os.PathLike[str]) -> tuple[object, ...]:
     try:
         status = os.stat(path)  # noqa: PTH116
     except OSError:

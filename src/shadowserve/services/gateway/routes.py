@@ -35,7 +35,7 @@ class _Route:
 
 
 class Routes:
-    def __init__(self, worker: "Worker") -> None:
+    def __init__(self, worker: Worker) -> None:
         self._worker, self._access = worker, Access()
         self._requests = worker.metrics.counters["requests"]
         self._scoring = Scoring(self._requests)

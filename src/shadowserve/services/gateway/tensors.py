@@ -87,7 +87,7 @@ def _binary_values(tensor: Tensor, content: bytes) -> list[Any]:
             texts.append((base64.b64encode(item) if item.startswith(_PICTURES) else item).decode())
         if at == len(content):
             return texts
-    except (ValueError, struct.error):
+    except ValueError, struct.error:
         pass
     raise bad_input(
         tensor, f"has binary data that is not {tensor.datatype}{' in UTF-8' * (tensor.datatype == 'BYTES')}"

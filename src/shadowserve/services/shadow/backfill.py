@@ -35,7 +35,7 @@ class Claim:
     number: int
 
     @classmethod
-    def take(cls, scores: Table, endpoint: str, model: str) -> "Claim":
+    def take(cls, scores: Table, endpoint: str, model: str) -> Claim:
         def commit() -> Claim:
             claim = cls(mark := f"backfill:{endpoint}:{model}", (scores.mark(mark) or 0) + 1)
             scores.append(SCORES.empty_table(), {mark: claim.number})

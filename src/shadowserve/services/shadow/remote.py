@@ -102,7 +102,7 @@ class _Server(ModelFile):
         try:
             (output,) = (one for one in msgspec.json.decode(content, type=_Reply).outputs if one.name == wanted)
             values = np.array(output.data, np.float64).reshape(rows, -1)
-        except (msgspec.DecodeError, ValueError, TypeError):
+        except msgspec.DecodeError, ValueError, TypeError:
             raise self._unusable(f'gives no output "{wanted}" with numbers for each row') from None
         values = values[:, [self._remote.positive]] if is_binary and values.shape[1] == 2 else values
         is_share = output.datatype.startswith("FP") and not ((values < 0) | (values > 1 + 1e-6)).any()

@@ -55,7 +55,7 @@ class _Job:
     position: int = 0  # scored, though perhaps not committed
     rows: pa.Table | None = None  # read and not yet scored: all that it is owed up to `end`
     end: int = 0
-    work: "Future[Scored] | None" = None
+    work: Future[Scored] | None = None
     careful_until: int = 0
     failures: int = 0
     resume_at: float = 0.0
