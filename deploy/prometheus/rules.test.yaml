@@ -6,6 +6,7 @@ tests:
       - {series: 'shadowserve_requests_total{endpoint="loans", status="200"}', values: 0+900x30}
       - {series: 'shadowserve_requests_total{endpoint="loans", status="503"}', values: 0+0x10 0+100x20}
       - {series: 'shadowserve_store_failing{instance="a"}', values: 0 1 1 0+0x7 1+0x20}
+      - {series: 'shadowserve_store_damage{instance="a"}', values: 0 0 1+0x28}
       - {series: 'shadowserve_alert{instance="a", endpoint="loans", rule="drift", subject="age"}', values: 1+0x30}
       - {series: 'shadowserve_alert{instance="b", endpoint="loans", rule="drift", subject="age"}', values: 1+0x30}
     alert_rule_test:
@@ -20,7 +21,13 @@ tests:
         alertname: StoreFailing
         exp_alerts:
           - exp_labels: {severity: ticket, instance: a}
-            exp_annotations: {summary: "a cannot reach the store, and its journal grows."}
+            exp_annotations: {summary: "a cannot write to the store; `shadowserve status` says why."}
+      - {eval_time: 1m, alertname: StoreDamaged}
+      - eval_time: 3m
+        alertname: StoreDamaged
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations: {summary: "The log has lost rows to damage; `shadowserve verify` says which."}
       - eval_time: 1m
         alertname: ModelAlert
         exp_alerts:

@@ -22,7 +22,11 @@ groups:
         expr: shadowserve_store_failing == 1
         for: 5m
         labels: {severity: ticket}
-        annotations: {summary: "{{ $labels.instance }} cannot reach the store, and its journal grows."}
+        annotations: {summary: "{{ $labels.instance }} cannot write to the store; `shadowserve status` says why."}
+      - alert: StoreDamaged
+        expr: max(shadowserve_store_damage) > 0
+        labels: {severity: page}
+        annotations: {summary: "The log has lost rows to damage; `shadowserve verify` says which."}
       - alert: JournalLarge
         expr: shadowserve_journal_bytes > 10e9 # half of the volume in the manifests
         labels: {severity: page}

@@ -19,6 +19,8 @@ from shadowserve.report.html import report_page
 from shadowserve.services import notices, status
 from shadowserve.services.gateway.access import is_direct
 from shadowserve.store.alerts import fetch_alerts
+from shadowserve.store.integrity import health
+from shadowserve.store.tables import Store
 from shadowserve.times import parse_since
 from shadowserve.workflows import endpoint_insights, evaluate_endpoint
 
@@ -55,6 +57,7 @@ class _Pages:
             endpoints=sorted(self._project.endpoints(), key=lambda name: name not in alerted),
             workers=len(notices.live_workers(self._project.data)),
             alerts=alerts,
+            damage=health(Store(self._project.data)).problems(),
             query=_query(since),
             navigation=self._navigation("/", since),
         )

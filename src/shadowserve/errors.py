@@ -32,7 +32,18 @@ class ProjectError(ShadowserveError):
 
 
 class StoreError(ShadowserveError):
-    """The shared store cannot be reached or written."""
+    """The store cannot be reached or written."""
+
+
+class DamageError(StoreError):
+    """A file of the store is missing or cannot be decoded."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause.rstrip(".")
+
+    def __str__(self) -> str:
+        return f"The store cannot be read: {self.cause}. See: shadowserve verify"
 
 
 class OvertakenError(StoreError):

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from shadowserve import disk
 from shadowserve.errors import ProjectError, listing
 from shadowserve.names import NAME
 
@@ -53,14 +54,14 @@ class Project:
                 f"Delta Lake cannot use {folder}, which has brackets in it. Set SHADOWSERVE_DATA to another folder."
             )
         if not (folder / ".gitignore").exists():
-            folder.mkdir(parents=True, exist_ok=True)
+            disk.make_folder(folder)
             folder.chmod(0o700)
             for name in (".bentoignore", ".gitignore"):
-                (folder / name).write_text("*\n")
+                disk.write(folder / name, b"*\n")
         if (address := store_address()) is not None:
             # Each store has its own journal, so that a forgotten variable never seals rows into another.
             folder = folder / "shared" / address.removeprefix("s3://").replace("/", "+")
-            folder.mkdir(parents=True, exist_ok=True)
+            disk.make_folder(folder)
         return folder
 
     def settings_files(self, folder: str) -> dict[str, list[Path]]:

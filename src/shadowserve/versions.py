@@ -5,7 +5,7 @@ from typing import Literal
 from shadowserve.errors import ProjectError, ShadowserveError
 
 Kind = Literal["bundle", "journal", "store", "configuration"]
-VERSIONS: dict[Kind, int] = {"bundle": 1, "journal": 1, "store": 1, "configuration": 1}
+VERSIONS: dict[Kind, int] = {"bundle": 1, "journal": 2, "store": 1, "configuration": 1}
 
 
 def stamp(kind: Kind) -> bytes:

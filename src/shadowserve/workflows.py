@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from shadowserve import disk
 from shadowserve.config.evaluation import Evaluation
-from shadowserve.errors import ProjectError, ShadowserveError
+from shadowserve.errors import ProjectError, ShadowserveError, listing
 from shadowserve.eval import decisions, evaluation
 from shadowserve.eval.job import Evaluated, evaluate_rows
 from shadowserve.eval.log_views import LogOptions
@@ -16,10 +17,10 @@ from shadowserve.eval.rows import Rows
 from shadowserve.eval.shards import Cluster
 from shadowserve.eval.splits import split_result
 from shadowserve.eval.tasks import TASKS
-from shadowserve.project import Project
+from shadowserve.project import Project, store_address
 from shadowserve.services import fleet
 from shadowserve.services.shadow.catching_up import catch_up
-from shadowserve.store.catalog import Catalog, EndpointRecord, Role
+from shadowserve.store.catalog import Catalog, EndpointRecord, Release, Role
 from shadowserve.store.exchange import exchange_for
 from shadowserve.store.replicas import ModelNotice, replicas
 from shadowserve.store.tables import Store
@@ -28,18 +29,66 @@ if TYPE_CHECKING:
     from shadowserve.insight.cases import Logbook
     from shadowserve.insight.overview import Insights
     from shadowserve.services.promotion import Change
+    from shadowserve.store.erasing import Erased
+
+_SAME_SETTINGS = "Set SHADOWSERVE_DATA and SHADOWSERVE_STORE as they are set for the gateway."
 
 
 def endpoint_record(project: Project, endpoint: str) -> EndpointRecord:
-    """An endpoint's task and classes: as recorded when it first served, or else as it would serve now."""
-    project.service_file(endpoint)
+    """An endpoint's task and classes: as recorded when it first served, or else as it would serve now.
+
+    An endpoint that has served needs no file, since its log outlives that.
+    """
+    if not project.data_path.is_dir() and store_address() is None:
+        project.service_file(endpoint)  # before a data folder is made where there is no project
     exchange_for(project.data)()
     catalog = Catalog(project.data)
-    if (record := catalog.endpoint(endpoint)) is not None:
+    if endpoint in catalog.endpoints() and (record := catalog.endpoint(endpoint)) is not None:
         return record
+    project.service_file(endpoint)
     from shadowserve.services.releases import Planner
 
     return Planner(project, catalog).plan(endpoint).endpoint
+
+
+def existing_store(project: Project) -> Store:
+    """For a command that would seem to succeed on an empty store, if it were run in the wrong place."""
+    if project.data_path.is_dir() or store_address() is not None:
+        store = Store(project.data)
+        store.exchange(at_once=True)
+        if store.catalog.endpoints() or disk.children(store.data / "store"):
+            return store
+    project.check_root()
+    raise ProjectError(f"Nothing has been logged in {store_address() or project.data_path}. {_SAME_SETTINGS}")
+
+
+def erase_entity(project: Project, endpoint: str, value: str, field: str | None) -> Erased:
+    """Erase the rows that have a value in a field; by default, in the endpoint's entity."""
+    from shadowserve.store.erasing import erase
+
+    store = existing_store(project)
+    if not (releases := store.catalog.releases_of(endpoint)):
+        raise ProjectError(
+            f'"{endpoint}" has no log in {store.files.address}. The endpoints with one are: '
+            f"{listing(store.catalog.endpoints())}. {_SAME_SETTINGS}"
+        )
+    if field is None:
+        if endpoint in project.endpoints():
+            field = project.service(endpoint).entity
+        entities = {field} if field else {release.entity for release in releases.values() if release.entity}
+        if len(entities) != 1:
+            raise ProjectError(f'"{endpoint}" names no one entity. Say which field holds it with --field.')
+        (field,) = entities
+    erased = erase(store, endpoint, field, value)
+    for other in project.data.glob(f"shared/*/catalog/endpoints/{endpoint}.json"):
+        address = f"s3://{other.parents[2].name.replace('+', '/')}"
+        erased.problems.append(f'"{endpoint}" has also logged to {address}. Erase with SHADOWSERVE_STORE set to that.')
+    return erased
+
+
+def _last_release(project: Project, endpoint: str) -> Release | None:
+    catalog = Catalog(project.data)
+    return catalog.last_good(endpoint) or next(iter(catalog.releases_of(endpoint).values()), None)
 
 
 def log_options(
@@ -49,9 +98,12 @@ def log_options(
     since: int | None,
     shadows: Mapping[str, ModelNotice] | None = None,
 ) -> LogOptions:
-    service = project.service(endpoint)
+    # An endpoint whose file was removed is read as it last served.
+    last = None if endpoint in project.endpoints() else _last_release(project, endpoint)
+    service = last or project.service(endpoint)
+    roles: list[Any] = [service.champion, *service.split, *service.challengers]
     thresholds: dict[str, float | None] = {}
-    for role in (service.champion, *service.split, *service.challengers):
+    for role in roles:
         thresholds.setdefault(role.model, role.threshold)
     shadows = fleet.shadows(project.data) if shadows is None else shadows
     seconds = {model: notice.seconds for model, notice in shadows.items()}

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import shadowserve
+from shadowserve import disk
 from shadowserve.project import Project
 from shadowserve.store.tables import Store
 from shadowserve.versions import VERSIONS
@@ -45,6 +46,24 @@ def test_a_stored_project_opens_whole_and_goes_on(frozen, tmp_path):
         first = expected["answers"][0]
         assert gateway.predict("loans", expected["sent"][first["id"]], id=first["id"]).json() == pytest.approx(first)
     assert len(exported(project, "loans")) == len(rows) + 1
+
+
+def test_a_journal_of_format_1_is_stored_whatever_its_segments_are_numbered(tmp_path):
+    """Below the store's checkpoint, as after a restore, and a second time, as when a backup is put back."""
+    project = thawed(FROZEN[0], tmp_path)
+    slot = project / ".shadowserve/journal/0"
+    for _ in range(2):
+        (slot / "0000000002.journal").unlink(missing_ok=True)
+        shutil.copy(FROZEN[0] / "data/journal/0/0000000002.journal", slot / "0000000000.journal")
+        assert sorted(row["id"] for row in exported(project, "loans")) == sorted(f"a-{at}" for at in range(60))
+    assert (slot.parent / "format").read_text() == "2" and not list(slot.glob("*.journal"))
+
+
+def test_a_journal_of_format_1_is_left_to_the_gateway_that_is_writing_it(tmp_path):
+    project = thawed(FROZEN[0], tmp_path)
+    with disk.locked(project / ".shadowserve/journal/0/lock"):
+        assert "earlier release" in run("drain", cwd=project, status=2).stderr
+    assert (project / ".shadowserve/journal/format").read_text() == "1"
 
 
 @pytest.mark.parametrize(

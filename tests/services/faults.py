@@ -2,14 +2,23 @@
 
 import contextlib
 import resource
+import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 
+from shadowserve.project import Project
+from shadowserve.store.tables import Store
+from shadowserve.store.upkeep import undisturbed
+
 from ..lending import applicants, as_requests
-from ..support import Gateway, Load, assert_logged_once, eventually, exported, run, write_service
+from ..store.logs import files_holding, orphaned_scores
+from ..support import Gateway, Load, assert_logged_once, eventually, exported, run, run_json, write_service
 
 SERVICE = 'champion: {model: "plain:1", threshold: %s}\nchallengers: [{model: "piped:1"}, {model: "logistic:1"}]\n'
+SERVICE += "entity: customer\n"
 WORKER = "_bentoml_impl.worker"
 
 
@@ -77,6 +86,81 @@ def stop_gracefully(gateway, load, random):
     return Gateway(gateway.project, "--workers=2", port=gateway.port)
 
 
+def _copy(source, target):
+    """As tar does, it goes on past a file that has vanished."""
+    with contextlib.suppress(shutil.Error):
+        shutil.copytree(source, target)
+
+
+def restore_an_old_journal(gateway, load, random):
+    """A slow copy takes the journal long before the store."""
+    journal, copy = gateway.project / ".shadowserve/journal", gateway.project / "old-journal"
+    _copy(journal, copy)
+    time.sleep(2.5 + 3 * random.random())
+    gateway.stop()
+    run("drain", cwd=gateway.project)
+    shutil.rmtree(journal)
+    copy.rename(journal)
+    return Gateway(gateway.project, "--workers=2", port=gateway.port)
+
+
+def remove_the_drained_journal(gateway, load, random):
+    gateway.stop()
+    run("drain", cwd=gateway.project)
+    shutil.rmtree(gateway.project / ".shadowserve" / random.choice(["journal", "journal/0"]))
+    return Gateway(gateway.project, "--workers=2", port=gateway.port)
+
+
+def restore_a_backup(gateway, load, random):
+    """What was answered before the backup began must be in it. What came later is given up with the old folder."""
+    project, before = gateway.project, set(load.answers)
+    run("backup", "backup", cwd=project)
+    gateway.kill()
+    time.sleep(0.2)  # for the callers to note their last answers
+    for name in load.answers.keys() - before:
+        del load.answers[name]
+    shutil.rmtree(project / ".shadowserve")
+    (project / "backup").rename(project / ".shadowserve")
+    run("verify", cwd=project)
+    return Gateway(project, "--workers=2", port=gateway.port)
+
+
+def damage_a_file(gateway, load, random):
+    """A file is removed or garbled, and then put back, as from a backup. Serving and labelling go on meanwhile."""
+    store = Store(Project(gateway.project).data)
+    table = random.choice([store.predictions, store.scores])
+    with undisturbed(store):  # so that compaction does not replace it first
+        file = store.data / "store" / random.choice(eventually(lambda: table.refresh() or table.data_files())).name
+        content = file.read_bytes()
+        if is_removed := random.random() < 0.5:
+            file.unlink()
+        else:
+            file.write_bytes(content[:4] + bytes(len(content) - 4))
+    failures = load.broken + sum(status != 200 for status in load.statuses)
+    found = run_json("verify", cwd=gateway.project, status=1)["files"]
+    assert [Path(one["name"]).name for one in found] == [file.name]
+    if is_removed:
+        assert gateway.label("loans", {next(iter(load.answers)): "1"}).status_code == 200
+    load.wait_for(100)
+    assert load.broken + sum(status != 200 for status in load.statuses) == failures
+    file.write_bytes(content)
+    eventually(lambda: gateway.metric("store_failing") == 0, 60)
+
+
+def erase_a_customer(gateway, load, random):
+    """One of the customers whose rows are arriving, being scored and being exported."""
+    customer, row = f"customer-{random.getrandbits(48)}", as_requests(applicants(1)[0])[0]
+    with Load(gateway.url, "loans", [row | {"customer": customer}], callers=1) as own:
+        own.wait_for(150)
+    gateway.label("loans", dict.fromkeys(own.answers, "1")).raise_for_status()
+    with ThreadPoolExecutor(1) as pool:
+        exporting = pool.submit(run, "export", "loans", "log.csv", "--no-wait", cwd=gateway.project)
+        erased = run_json("erase", "loans", customer, cwd=gateway.project)
+        exporting.result()
+    assert (erased["rows"], erased["labels"]) == (len(own.answers), len(own.answers))
+    assert not files_holding(gateway.project / ".shadowserve", customer)
+
+
 FAULTS = {
     "kill a worker": kill(WORKER),
     "kill the sealer": kill("run_sealer"),
@@ -87,6 +171,11 @@ FAULTS = {
     "an unwritable store": break_the_store,
     "reloads": reload(5),
     "a graceful stop": stop_gracefully,
+    "a restored journal that is older than the store": restore_an_old_journal,
+    "a removed journal": remove_the_drained_journal,
+    "a restored backup": restore_a_backup,
+    "a damaged file": damage_a_file,
+    "an erasure": erase_a_customer,
 }
 
 
@@ -106,5 +195,6 @@ def survive(project, faults, random):
     finally:
         gateway.kill()
     assert_logged_once(load.answers, exported(project, "loans"), ["piped:1", "logistic:1"])
-    assert "damaged" not in run("status", cwd=project).stdout
+    assert run_json("verify", cwd=project)["sound"] and run_json("status", cwd=project)["set_aside"] == 0
+    assert not orphaned_scores(project)
     return len(load.answers)

@@ -7,13 +7,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
-import pyarrow.parquet
 import pytest
 
 from shadowserve.services.gateway.access import Access
 from shadowserve.services.gateway.replies import RequestError
 
 from ..lending import ROW
+from ..store.logs import files_holding
 from ..support import Gateway, eventually, exported, need, need_program, run_json, write_service
 
 
@@ -91,15 +91,6 @@ def test_keys_have_separate_rights_over_tls(project):
             httpx.get(
                 f"{gateway.url}/livez", verify=ssl.create_default_context(cafile=project / "cert.pem"), trust_env=False
             )
-
-
-def files_holding(project, text):
-    """Parquet is compressed, so its columns are searched as well as its bytes."""
-    found = []
-    for path in (path for path in project.rglob("*") if path.is_file()):
-        inside = str(pyarrow.parquet.ParquetFile(path).read().to_pydict()) if path.suffix == ".parquet" else ""
-        found += [path] * (text.encode() in path.read_bytes() or text in inside)
-    return found
 
 
 def test_redacted_and_erased_values_are_nowhere_on_the_disk(project):

@@ -2,16 +2,39 @@
 
 import json
 import time
+from contextlib import suppress
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from shadowserve import times
 from shadowserve.project import Project
 from shadowserve.services.releases import Planner
 from shadowserve.store.catalog import Catalog
-from shadowserve.store.journal import Entry, Journal
+from shadowserve.store.journal import Journal
 from shadowserve.store.labels import import_labels
+from shadowserve.store.records import Entry
 from shadowserve.store.tables import TIME, Store
+
+
+def files_holding(folder, text):
+    """Looks inside Parquet files too, which are compressed."""
+    found = []
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError, IsADirectoryError):
+            content = path.read_bytes()
+            is_parquet = content[:4] == content[-4:] == b"PAR1"
+            inside = str(pq.read_table(pa.BufferReader(content)).to_pydict()) if is_parquet else ""
+            found += [path] * (text.encode() in content or text in inside)
+    return found
+
+
+def orphaned_scores(folder):
+    """The keys of the scores that have no row."""
+    store = Store(Project(folder).data)
+    tables = (table.read(["source", "sequence"]).to_pydict() for table in (store.scores, store.predictions))
+    scored, logged = (set(zip(*table.values(), strict=True)) for table in tables)
+    return scored - logged
 
 
 class Log:

@@ -51,13 +51,28 @@ def test_real_files_that_would_need_a_guess_are_refused(logged):
 
 def test_the_latest_import_wins_and_can_be_undone(logged):
     take(logged, "id,label\n00123,yes\nNA, NO \n")
-    assert take(logged, "id,label\n00123,yes\nNA,no\n") == NOTHING | {"unchanged": 2, "import": None}
+    assert take(logged, "id,label\n00123,yes\nNA,no\n").items() > (NOTHING | {"unchanged": 2}).items()
     assert take(logged, "id,label\nNA,yes\n", "--dry-run")["joined"] == 1
     second = take(logged, "key,outcome\n00123,0\n", "--id=key", "--label=outcome", "--map=0.0=no", "--source=rules")
     assert labels(logged) == ["no", None, "no"]
-    assert [one["source"] for one in run_json("labels", "loans", cwd=logged)] == ["labels.csv", "rules"]
+    assert [one["source"] for one in run_json("labels", "loans", cwd=logged)] == ["labels.csv", "labels.csv", "rules"]
     run("labels", "loans", "--undo", second["import"], cwd=logged)
     assert labels(logged) == ["yes", None, "no"]
+
+
+def test_a_repeated_label_has_its_own_source_and_weight_and_outlives_the_earlier_import(logged):
+    header = "id,label,selection_probability\n"
+    guess = take(logged, f"{header}00123,yes,1\nNA,no,1\n9007199254740993,no,1\n", "--source=guess")
+    take(logged, f"{header}00123,yes,0.1\nNA,no,0.25\n9007199254740993,yes,0.5\n", "--source=truth")
+    for undone in (False, True):
+        assert [(row["label"], row["weight"]) for row in exported(logged, "loans", "--training")] == [
+            ("yes", 10),
+            ("yes", 2),
+            ("no", 4),
+        ]
+        assert run_json("evaluate", "loans", cwd=logged)["label_sources"] == {"truth": 3}
+        if not undone:
+            run("labels", "loans", "--undo", guess["import"], cwd=logged)
 
 
 def test_one_unknown_label_refuses_the_whole_import(logged):

@@ -5,7 +5,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
+import botocore.session
 import obstore
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from shadowserve import times
@@ -13,12 +16,13 @@ from shadowserve.errors import OvertakenError, ProjectError
 from shadowserve.project import Project
 from shadowserve.services.fleet import sealed_store
 from shadowserve.services.shadow.backfill import Claim
-from shadowserve.services.shadow.scorer import Scorer
+from shadowserve.services.shadow.scorer import ScoredElsewhereError, Scorer
 from shadowserve.store import upkeep
+from shadowserve.store.bucket_versions import delete_old_versions
 from shadowserve.store.tables import SCORES, Store
 
 from ..lending import ROW, applicants, as_requests
-from ..support import Gateway, Load, assert_logged_once, eventually, exported, run, run_json, write_service
+from ..support import Gateway, Load, assert_logged_once, eventually, exported, free_port, run, run_json, write_service
 from .logs import Log
 
 SERVICE = 'champion: {model: "plain:1"}\nchallengers: [{model: "piped:1", threshold: 0.4}]\nentity: customer\n'
@@ -101,13 +105,72 @@ def test_every_command_works_from_a_checkout_that_has_served_nothing(machines):
     assert [any(name in content for content in contents) for name in (b"person-c", b"person-b")] == [True, False]
 
 
+def hidden_contents(client, bucket):
+    """Of every version of every Parquet file under a store, as text."""
+    name, _, root = bucket.address.removeprefix("s3://").partition("/")
+    for version in client.list_object_versions(Bucket=name, Prefix=f"{root}/")["Versions"]:
+        if "/day=" in version["Key"]:
+            content = client.get_object(Bucket=name, Key=version["Key"], VersionId=version["VersionId"])["Body"].read()
+            yield str(pq.read_table(pa.BufferReader(content)).to_pydict())
+
+
+def test_erasing_clears_old_versions_and_files_that_were_never_committed(machines, monkeypatch):
+    client = botocore.session.get_session().create_client("s3")
+    client.create_bucket(Bucket="versioned")
+    client.put_bucket_versioning(Bucket="versioned", VersioningConfiguration={"Status": "Enabled"})
+    monkeypatch.setenv("SHADOWSERVE_STORE", "s3://versioned/log")
+    answer(machines[0], ["gone", "kept"])
+    store = answer(machines[0], ["other"])
+    upkeep.compact(store.predictions, 1)
+    (file,) = store.predictions.data_files()
+    store.bucket.write(file.name.replace("part-0", "part-9"), store.bucket.read(file.name))  # as a lost race leaves
+    assert sum("person-gone" in text for text in hidden_contents(client, store.bucket)) == 3
+
+    assert run_json("erase", "loans", "person-gone", cwd=machines[1])["rows"] == 1
+    assert [("person-gone" in text, "person-kept" in text) for text in hidden_contents(client, store.bucket)] == [
+        (False, True)
+    ]
+    assert store.bucket.keeps_versions()
+    monkeypatch.setitem(store.bucket.settings, "endpoint", f"http://127.0.0.1:{free_port()}")
+    assert "cannot be deleted" in next(delete_old_versions(store.bucket, ["predictions/"]))
+
+
+def test_work_that_began_before_an_erasure_elsewhere_brings_no_row_back(machines):
+    answer(machines[0], ["gone", "kept"])
+    store = answer(machines[0], ["other"])
+    with closing(Scorer(Project(machines[0]))) as scorer:
+        scorer.step(0)  # it has read the rows, and is scoring them
+        (stale := Store(store.data).predictions).delta.version()
+        old_files = {file.name: store.bucket.read(file.name) for file in stale.data_files()}
+        run("erase", "loans", "person-gone", cwd=machines[1])
+        while scorer.step(2):
+            pass
+    for name, content in old_files.items():  # as if a compactor had read them just in time
+        store.bucket.write(name, content)
+    with pytest.raises(OvertakenError), stale.changing() as delta:
+        delta.optimize.compact()
+    store.refresh()
+    assert sorted(store.scores.read(["sequence"])["sequence"].to_pylist()) == [1, 2]
+    assert sorted(store.predictions.read(["id"])["id"].to_pylist()) == ["kept", "other"]
+
+
+def test_a_file_that_is_gone_from_the_bucket_is_reported_and_repaired_from_any_machine(machines):
+    (lost,) = answer(machines[0], ["a", "b"]).predictions.data_files()
+    answer(machines[0], ["c"]).bucket.delete(lost.name)
+    assert "2 answered rows" in run("status", cwd=machines[1], status=1).stdout
+    assert "shadowserve verify" in run("export", "loans", "log.csv", cwd=machines[1], status=2).stderr
+    assert [loss["rows"] for loss in run_json("verify", "--repair", cwd=machines[1])["lost"]] == [2]
+    assert [row["id"] for row in exported(machines[2], "loans")] == ["c"]
+    assert "bucket" in run("backup", "copy", cwd=machines[1], status=2).stderr
+
+
 def test_of_two_machines_that_do_the_same_work_only_one_commits(machines):
     source = answer(machines[0], ["a", "b"]).source
     with closing(Scorer(Project(machines[1]), source)) as late, closing(Scorer(Project(machines[2]), source)) as quick:
         late.step(0)
         while quick.step(2):
             pass
-        with pytest.raises(OvertakenError):
+        with pytest.raises(ScoredElsewhereError):
             while late.step(2):
                 pass
     first, second = (Store(Project(project).data).scores for project in machines[:2])
@@ -118,7 +181,7 @@ def test_of_two_machines_that_do_the_same_work_only_one_commits(machines):
 
     earlier, _ = Claim.take(first, "loans", "plain:1"), Claim.take(second, "loans", "plain:1")
     with pytest.raises(ProjectError, match="Another backfill"):
-        earlier.append(first, SCORES.empty_table(), 0, 0)
+        earlier.append(first, Store(Project(machines[0]).data).predictions, SCORES.empty_table(), 0, 0)
 
 
 def test_two_compactors_and_expiry_beside_writers_keep_each_recent_row_once(machines):

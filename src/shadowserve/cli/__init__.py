@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from shadowserve.cli import bundles, common, evaluating, logged, probing, serving, watching
+from shadowserve.cli import bundles, common, evaluating, logged, probing, serving, storage, watching
 from shadowserve.cli.starting import prepare_arrow
 from shadowserve.errors import ShadowserveError
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (serving, bundles, logged, evaluating, probing, watching):
+for group in (serving, bundles, logged, evaluating, probing, watching, storage):
     app.add_typer(group.app)
 
 

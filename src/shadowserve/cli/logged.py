@@ -1,5 +1,6 @@
-"""labels, export, backfill and erase: the commands that read or change an endpoint's log."""
+"""labels, export and backfill: the commands that read or change an endpoint's log."""
 
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +10,7 @@ from typer import Argument, Option
 
 from shadowserve.cli import common
 from shadowserve.cli.common import DatesOption, EndpointArgument, JsonOption, NoWaitOption, ProjectOption, SinceOption
-from shadowserve.errors import DataError, ProjectError, StoreError, listing
+from shadowserve.errors import DataError
 from shadowserve.times import parse_since
 
 app = typer.Typer()
@@ -35,7 +36,7 @@ def labels(
     source: Annotated[str | None, Option(help="Who or what made the labels; by default, the file's name.")] = None,
     dates: DatesOption = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Count, and store nothing.")] = False,
-    undo: Annotated[str | None, Option(metavar="IMPORT", help="Take back what one import added or changed.")] = None,
+    undo: Annotated[str | None, Option(metavar="IMPORT", help="Take back one import's labels.")] = None,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -101,6 +102,7 @@ def export(
 ) -> None:
     """Write a line per answered row, with its label, every model's score and the fields sent."""
     from shadowserve.report.operations import show_replicas
+    from shadowserve.report.terminal import safe
     from shadowserve.services.shadow.catching_up import catch_up
     from shadowserve.store import mirror
     from shadowserve.store.export import export as write
@@ -117,6 +119,8 @@ def export(
         else:
             rows = write(store, record, file, start, advance)
             pending = mirror.pending(store, endpoint)
+    for warning in store.losses.warnings():
+        print(f"Warning: {safe(warning)}", file=sys.stderr)
     fleet = [one.document() for one in replicas(store.bucket)]
     if as_json:
         common.print_json(
@@ -156,33 +160,3 @@ def backfill(
     else:
         failures = f", and failed on {done['failed']:,} of them; `export` says why" if done["failed"] else ""
         print(f"{model} scored {done['rows']:,} more rows{failures}.")
-
-
-@app.command()
-def erase(
-    endpoint: EndpointArgument,
-    entity: Annotated[str, Argument(help="The entity's value, such as a customer's number.")],
-    field: Annotated[str | None, Option(help="The field that holds it, if not the endpoint's entity.")] = None,
-    project: ProjectOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Remove one entity's rows, scores and labels from the disk, for good."""
-    from shadowserve.store import erasing
-    from shadowserve.store.tables import Store
-
-    opened = common.open_project(project)
-    field = field or opened.service(endpoint).entity
-    opened.service_file(endpoint)
-    if field is None:
-        raise ProjectError(f'"{endpoint}" names no entity. Say which field holds it with --field.')
-    with common.progress("Erasing"):
-        erased = erasing.erase(Store(opened.data), endpoint, field, entity)
-    if as_json:
-        common.print_json(asdict(erased))
-    else:
-        print(f"Erased {erased.rows:,} rows, with their scores and {erased.labels:,} labels.")
-    if erased.unreached:
-        raise StoreError(
-            f"These replicas are silent, and their journals may hold more of its rows: {listing(erased.unreached)}. "
-            "Start or drain them, then erase again."
-        )

@@ -1,6 +1,5 @@
 """init, demo, serve, status, and the commands that change or show an endpoint's champion."""
 
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,7 +16,7 @@ from shadowserve.cli.common import (
     project_folder,
 )
 from shadowserve.cli.starting import prepare_kernel
-from shadowserve.errors import ProjectError, StoreError
+from shadowserve.errors import ProjectError
 
 if TYPE_CHECKING:
     from shadowserve.services.promotion import Change
@@ -78,7 +77,7 @@ def serve(
 
 @app.command()
 def status(project: ProjectOption = None, as_json: JsonOption = False) -> None:
-    """Show each endpoint's release, rows and challengers, and anything that is wrong."""
+    """Show each endpoint's release, rows and challengers, and what is wrong. Exits with 1 if the log is at risk."""
     from shadowserve.report.operations import show_status
     from shadowserve.services.status import status as read_status
 
@@ -87,26 +86,7 @@ def status(project: ProjectOption = None, as_json: JsonOption = False) -> None:
         print_json(found)
     else:
         show_status(found)
-
-
-@app.command()
-def drain(
-    wait: Annotated[float, Option(min=0, help="Seconds to keep trying while the store cannot be reached.")] = 0,
-    project: ProjectOption = None,
-) -> None:
-    """Move this machine's journal into the store, and score it, before the machine goes away."""
-    from shadowserve.services.shadow.catching_up import catch_up
-
-    opened, deadline = open_project(project), time.monotonic() + wait
-    while True:
-        try:
-            store = catch_up(opened, *opened.endpoints(), only_own=True)
-            break
-        except StoreError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(1)
-    print(f"All {store.sealed():,} rows that this machine has answered are in the store.")
+    raise typer.Exit(0 if found.log_is_sound else 1)
 
 
 def _announce(endpoint: str, change: Change, as_json: bool) -> None:

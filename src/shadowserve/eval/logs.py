@@ -46,6 +46,7 @@ def _label_sources(shards: Shards, batches: Iterable[Batch]) -> dict[str, int]:
 
 def _store_warnings(store: Store, names: Collection[str]) -> Iterator[str]:
     yield from (warning for name, warning in conflicts(store.data).items() if name in names)
+    yield from store.losses.warnings()
     for replica in replicas(store.bucket):
         if replica.state == "silent":
             yield (

@@ -2,9 +2,9 @@
 
 import math
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shadowserve.eval.results import Check, Counts
+from shadowserve.store.spill import scratch_folder
 
 if TYPE_CHECKING:
     from shadowserve.eval.tasks.base import Task
@@ -41,15 +42,16 @@ class Spool:
     def __init__(self, folder: Path | None = None) -> None:
         self._batches: list[Batch | Path] = []
         self._bytes, self._parent = 0, folder
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._folder: Path | None = None
+        self._held = ExitStack()
 
     def add(self, batch: Batch) -> None:
         self._bytes += sum(column.nbytes for column in batch.values())
         if self._bytes <= _MEMORY_BYTES:
             self._batches.append(batch)
             return
-        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="spill-", dir=self._parent)
-        path = Path(self._folder.name) / f"{len(self._batches)}.npz"
+        self._folder = self._folder or self._held.enter_context(scratch_folder(self._parent))
+        path = self._folder / f"{len(self._batches)}.npz"
         np.savez(path, allow_pickle=False, **batch)
         self._batches.append(path)
 
@@ -63,8 +65,7 @@ class Spool:
 
     def close(self) -> None:
         self._batches.clear()
-        if self._folder is not None:
-            self._folder.cleanup()
+        self._held.close()
 
 
 @dataclass(frozen=True)

@@ -99,17 +99,21 @@ def _record(book: Logbook, columns: Batch, draw: Draw) -> None:
     drawn = np.zeros(count, bool)
     drawn[draw.chosen] = True
     chances = pa.nulls(count, pa.float64()) if draw.probabilities is None else draw.probabilities
-    with endpoint_views(store, book.rows.name) as connection:
-        connection.register("frame", pa.table({"key": columns["key"], "probability": chances, "drawn": drawn}))
-        answer = "any_value(prediction)" if book.rows.task == "binary" else "''"
-        query = f"""SELECT id, {answer} AS answer, probability, drawn
-                    FROM (SELECT id, prediction FROM predictions) JOIN frame ON hash(id) = key GROUP BY ALL"""
-        rows = connection.sql(query).to_arrow_table()
-    for column, value in {"source": name, "endpoint": book.rows.name, "received": (now := times.now())}.items():
-        rows = rows.append_column(column, pa.repeat(value, len(rows)))
-    rows = rows.append_column("sequence", pa.arange(0, len(rows)))
+
+    def commit() -> None:
+        with endpoint_views(store, book.rows.name) as connection:
+            connection.register("frame", pa.table({"key": columns["key"], "probability": chances, "drawn": drawn}))
+            answer = "any_value(prediction)" if book.rows.task == "binary" else "''"
+            query = f"""SELECT id, {answer} AS answer, probability, drawn
+                        FROM (SELECT id, prediction FROM predictions) JOIN frame ON hash(id) = key GROUP BY ALL"""
+            rows = connection.sql(query).to_arrow_table()
+        for column, value in {"source": name, "endpoint": book.rows.name, "received": (now := times.now())}.items():
+            rows = rows.append_column(column, pa.repeat(value, len(rows)))
+        store.draws.append(rows.append_column("sequence", pa.arange(0, len(rows))), {f"drawn:{book.rows.name}": now})
+
+    # The ids are read under the lock, so that those of a row that is being erased are not written afterwards.
     with store.draws.writing():
-        store.draws.append(rows, {f"drawn:{book.rows.name}": now})
+        store.draws.retrying(commit)
 
 
 def _keys(book: Logbook, rows: str) -> NDArray[np.uint64]:

@@ -103,7 +103,7 @@ def _load_bundle(folder: Path, placement: Placement) -> Model:
 def save(home: Path, describe: Callable[[int], Manifest], files: Mapping[str, bytes]) -> tuple[Path, Manifest]:
     """Write the next version under a model's folder. It appears whole, even if two are packed at once."""
     draft = home / f".{uuid.uuid4().hex}"
-    draft.mkdir(parents=True)
+    disk.make_folder(draft)
     try:
         for name, content in files.items():
             (draft / name).write_bytes(content)
@@ -112,6 +112,7 @@ def save(home: Path, describe: Callable[[int], Manifest], files: Mapping[str, by
             manifest, folder = describe(version), home / str(version)
             (draft / MANIFEST).write_bytes(_as_yaml(manifest))
             for path in draft.iterdir():
+                disk.hand_over(path)
                 disk.sync(path)
             try:
                 draft.rename(folder)

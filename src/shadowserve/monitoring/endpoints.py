@@ -11,7 +11,7 @@ import numpy as np
 
 from shadowserve.config.evaluation import Evaluation, segment_parts
 from shadowserve.config.service import Service
-from shadowserve.errors import ProjectError, ShadowserveError, listing
+from shadowserve.errors import DamageError, ProjectError, ShadowserveError, listing
 from shadowserve.eval import decisions
 from shadowserve.eval.log_views import LogOptions
 from shadowserve.eval.logged_fields import has_column
@@ -161,8 +161,11 @@ def check_endpoints(
             results[name] = Checked(problem=str(error))
     if plans:
         scopes = {name: checker.scope(name, plan) for name, plan in plans.items()}
-        with survey(store, scopes) as surveyed, ThreadPoolExecutor(_THREADS) as pool:
-            for group in surveyed.groups():
-                checked = pool.map(lambda name: checker.check(surveyed, name, plans[name]), group)
-                results |= dict(zip(group, checked, strict=True))
+        try:
+            with survey(store, scopes) as surveyed, ThreadPoolExecutor(_THREADS) as pool:
+                for group in surveyed.groups():
+                    checked = pool.map(lambda name: checker.check(surveyed, name, plans[name]), group)
+                    results |= dict(zip(group, checked, strict=True))
+        except DamageError as error:  # the endpoints share the store's files
+            results |= {name: Checked(problem=str(error)) for name in plans if name not in results}
     return results

@@ -86,7 +86,9 @@ def check_challengers(
 
 
 def check_labels(connection: duckdb.DuckDBPyConnection, settings: Monitoring, now: int) -> Finding:
-    hours = "SELECT max(epoch_us(received)) FROM imports GROUP BY epoch_us(received) // 3600000000 ORDER BY 1"
+    # A job that imports yesterday's file again brings nothing, so each label counts when it first came.
+    hours = """SELECT max(arrival) FROM (SELECT min(epoch_us(received)) AS arrival FROM imports GROUP BY id, label)
+               GROUP BY arrival // 3600000000 ORDER BY 1"""
     arrivals = [arrival for (arrival,) in connection.execute(hours).fetchall()]
     first, last = connection.execute(
         "SELECT min(epoch_us(received)), max(epoch_us(received)) FROM predictions"

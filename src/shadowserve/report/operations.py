@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from shadowserve.errors import listing
 from shadowserve.report.terminal import heading, say, table
 
 if TYPE_CHECKING:
@@ -31,7 +32,9 @@ def show_status(status: Status) -> None:
     for problem in status.problems:
         say(problem, "red")
     if status.set_aside:
-        say(f"{status.set_aside} damaged parts of the journal are kept in the data folder, under set-aside/.", "red")
+        say(f"Damaged files or parts of the journal that are kept under set-aside/: {status.set_aside}.", "yellow")
+    if status.removed:
+        say(f"These endpoints have no file any more, and their logs are kept: {listing(status.removed)}.")
     if not status.endpoints:
         say("There is no endpoint under services/.")
     for endpoint in status.endpoints:

@@ -24,6 +24,7 @@ class Reporter:
 
     def __init__(self, store: Store) -> None:
         self._store, self._posted, self._is_known = store, -replicas.POST_SECONDS, False
+        self._has_sealed = False
 
     def seal(self) -> bool:
         """Returns whether it was time to post."""
@@ -36,8 +37,9 @@ class Reporter:
                 store.bucket, Replica(store.source, socket.gethostname(), times.to_datetime(0), 0, False), True
             )
             self._is_known = True
-        if journal.unsealed_bytes(store.data):
+        if not self._has_sealed or journal.unsealed_bytes(store.data):  # the first time, it checks for a restore
             seal(store)
+            self._has_sealed = True
         if (
             store.bucket is None
             or not journal.slots(store.data)

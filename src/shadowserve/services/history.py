@@ -45,7 +45,7 @@ def changing(project: Project, endpoint: str) -> AbstractContextManager[None]:
 def events(project: Project, endpoint: str) -> list[Event]:
     path, found = _path(project, endpoint), []
     if (bucket := shared_bucket()) is None:
-        lines = path.read_bytes().splitlines() if path.exists() else []
+        lines = (disk.read_if_present(path) or b"").splitlines()
     else:
         lines = [bucket.read(name) or b"" for name in sorted(bucket.names(f"history/{endpoint}"))]
     for line in lines:
@@ -68,8 +68,9 @@ def record(
         while bucket.write_once(f"{folder}/{number:09d}.json", content) != content:
             number += 1
         return event
-    path.parent.mkdir(exist_ok=True)
+    disk.make_folder(path.parent)
     with path.open("ab") as file:
+        disk.hand_over(path)
         file.write(b"\n" + msgspec.json.encode(event))
         file.flush()
         os.fsync(file.fileno())

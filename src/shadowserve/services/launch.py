@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
+from shadowserve import disk
 from shadowserve.errors import ProjectError, ShadowserveError
 from shadowserve.project import Project
 from shadowserve.services.gateway.access import configured_keys, is_loopback
@@ -89,7 +90,7 @@ def serve(project: Project, host: str, port: int, workers: int, tls: Tls | None)
         )
     # Start-up wipes a folder under BentoML's home, so each gateway has its own, away from the user's files.
     home = project.data / "run" / f"bentoml-{port}"
-    home.mkdir(parents=True, exist_ok=True)
+    disk.make_folder(home)
     settings = {"SHADOWSERVE_PROJECT": project.root.resolve(), "SHADOWSERVE_WORKERS": workers, "BENTOML_HOME": home}
     command = [
         "-m",

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from shadowserve import times
+from shadowserve import disk, times
 from shadowserve.store.alerts import RowCounts
 from shadowserve.store.replicas import ModelNotice
 
@@ -52,12 +52,19 @@ class SealerNotice(msgspec.Struct, frozen=True):
     problem: str | None = None
 
 
+class MaintenanceNotice(msgspec.Struct, frozen=True):
+    problem: str | None = None  # why compaction or expiry fails
+    damage: int = 0  # missing files and open losses
+    lost_rows: int = 0  # in those, as far as they can be counted
+
+
 def post(data: Path, name: str, notice: msgspec.Struct) -> None:
     # On a full disk the notice only goes stale.
     with contextlib.suppress(OSError):
-        (data / "run").mkdir(exist_ok=True)
+        disk.make_folder(data / "run")
         draft = data / "run" / f".{name}.{os.getpid()}"
         draft.write_bytes(msgspec.json.encode(notice))
+        disk.hand_over(draft)
         draft.replace(data / "run" / f"{name}.json")
 
 
@@ -75,6 +82,10 @@ def scorer(data: Path) -> ScorerNotice:
 
 def sealer(data: Path) -> SealerNotice:
     return next(iter(read(data, "sealer", SealerNotice)), SealerNotice())
+
+
+def maintenance(data: Path) -> MaintenanceNotice:
+    return next(iter(read(data, "maintenance", MaintenanceNotice)), MaintenanceNotice())
 
 
 def live_workers(data: Path, pattern: str = "worker-*") -> list[WorkerNotice]:

@@ -1,7 +1,6 @@
 """Changes an endpoint's champion by rewriting its file in one step, with its comments kept."""
 
 import io
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -121,7 +120,7 @@ def _apply(planner: Planner, action: Action, text: str, loaded: Loaded, reason: 
     path = planner.project.service_file(loaded.release.endpoint).resolve()
     with disk.replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
-        shutil.copymode(path, draft)
+        disk.copy_access(path, draft)
     return history.record(planner.project, action, loaded.release, reason, forced)
 
 

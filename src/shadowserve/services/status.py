@@ -1,23 +1,27 @@
 """What is being served, what has been logged, and what is wrong."""
 
 import math
+import tempfile
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import accumulate
+from pathlib import Path
 
 import msgspec
 
 from shadowserve.errors import ShadowserveError
-from shadowserve.project import Project
+from shadowserve.project import Project, store_address
 from shadowserve.services import notices
 from shadowserve.services.fleet import Reporter, sealed_store, shadows
 from shadowserve.services.prospects import Prospects
 from shadowserve.store import journal
-from shadowserve.store.catalog import Release, Role
+from shadowserve.store.catalog import Catalog, Release, Role
 from shadowserve.store.exchange import conflicts
+from shadowserve.store.integrity import health
+from shadowserve.store.recovery import set_aside_files
 from shadowserve.store.replicas import ModelNotice, replicas
-from shadowserve.store.sealer import set_aside
 from shadowserve.store.tables import Store
 from shadowserve.store.totals import ModelTotals, Totals, totals
 
@@ -58,9 +62,11 @@ class Status(msgspec.Struct, frozen=True):
     running: bool
     workers: int
     journal_bytes: int
-    set_aside: int
+    set_aside: int  # damaged files and records that are kept
+    log_is_sound: bool  # nothing is damaged, and answers can be journalled and stored
     problems: list[str]
     endpoints: list[EndpointStatus]
+    removed: list[str]  # endpoints that have a log, but no file any more
     replicas: list[dict[str, object]]  # of a shared store
 
 
@@ -139,36 +145,67 @@ def endpoint_status(project: Project, name: str) -> EndpointStatus:
     return _Inquiry(project, store, notices.live_workers(project.data)).endpoint(name, own)
 
 
+def _gateway_problems(project: Project, workers: Sequence[notices.WorkerNotice]) -> list[str]:
+    """What the processes of a running gateway have reported."""
+    reported = [("A worker cannot write its journal", worker.journal) for worker in workers]
+    if workers:
+        reported.append(("Scores cannot be stored", notices.scorer(project.data).problem))
+        reported.append(("The store cannot be compacted or expired", notices.maintenance(project.data).problem))
+    return [f"{what}: {why}" for what, why in reported if why]
+
+
+def _settings_problems(project: Project, catalog: Catalog, endpoints: Sequence[EndpointStatus]) -> Iterator[str]:
+    for endpoint in endpoints:
+        try:
+            project.evaluation(endpoint.name)
+        except ShadowserveError as error:
+            yield str(error)
+        release = catalog.releases().get(endpoint.release or "")
+        for entry in catalog.unmatched_redactions(release) if release else ():
+            yield (
+                f'"{endpoint.name}" redacts "{entry}", which has never matched a field of a request. '
+                "If that field is spelled otherwise, it is being logged."
+            )
+
+
 def status(project: Project) -> Status:
     project.check_root()
+    if project.data_path.exists() or store_address() is not None:
+        return _status(project)
+    # Looking must not make the data folder, which would be private to whoever looked first.
+    with tempfile.TemporaryDirectory() as empty:
+        return _status(replace(project, own_data=Path(empty)))
+
+
+def _status(project: Project) -> Status:
     store, workers = Store(project.data), notices.live_workers(project.data)
-    problems = [f"A worker cannot write its journal: {worker.journal}" for worker in workers if worker.journal]
-    if workers and (problem := notices.scorer(project.data).problem):
-        problems.append(f"Scores cannot be stored: {problem}")
-    for name in project.endpoints():
-        try:
-            project.evaluation(name)
-        except ShadowserveError as error:
-            problems.append(str(error))
+    threats = _gateway_problems(project, workers)
     others: list[dict[str, object]] = []
+    set_aside = 0
+    # `status` must work when nothing else does, so each step reports its failure and lets the next one try.
     try:
         Reporter(store).seal()
         others = [one.document() for one in replicas(store.bucket)]
-    except Exception as error:  # status must work when nothing else does
-        problems.append(f"The journal cannot be sealed: {error}")
+    except Exception as error:
+        threats.append(f"The journal cannot be sealed: {error}")
     try:
-        counted = totals(store, project.endpoints())
+        found = health(store)
+        threats += found.problems()
+        set_aside = len(set_aside_files(store))
+        counted = totals(store, project.endpoints(), skip_missing=bool(found.files))
         inquiry = _Inquiry(project, store, workers)
         endpoints = [inquiry.endpoint(name, own) for name, own in counted.items()]
     except Exception as error:
-        problem = f"Its log cannot be read: {error}"
+        threats.append(problem := f"The log cannot be read: {error}")
         endpoints = [EndpointStatus(name, None, problem, 0, 0, []) for name in project.endpoints()]
     return Status(
         bool(workers),
         len(workers),
         journal.unsealed_bytes(project.data),
-        len(set_aside(project.data)),
-        [*problems, *conflicts(project.data).values()],
+        set_aside,
+        not threats,
+        [*threats, *_settings_problems(project, store.catalog, endpoints), *conflicts(project.data).values()],
         endpoints,
+        sorted(set(store.catalog.endpoints()) - set(project.endpoints())),
         others,
     )

@@ -17,7 +17,7 @@ from shadowserve.spark.cluster import ROW_KEY, Selection, SparkCluster
 from shadowserve.store import mirror
 from shadowserve.store.bucket import open_bucket
 from shadowserve.store.sql import moment, quoted
-from shadowserve.store.tables import SCORES, Table
+from shadowserve.store.tables import PREDICTIONS, SCORES, Table
 
 
 def _files(root: Path, *patterns: str) -> dict[Path, bytes]:
@@ -49,6 +49,7 @@ def backfill(cluster: SparkCluster, project: Project, endpoint: str, model: str,
         selection.add("predictions", store.predictions, ", ".join(ROW_COLUMNS), recent)
         store.exchange(at_once=True)
         shares = mirror.shares_by_model(store.catalog.releases()).get(model, {})
+        marks = mirror.scored_marks(store, model)
         own = _files(project.root, f"models/{model.replace(':', '/')}/*", f"services/{endpoint}.y*ml")
         sent = cluster.context.broadcast((own, _files(store.data, "catalog/*/*.json")))
         data = store.data
@@ -58,12 +59,13 @@ def backfill(cluster: SparkCluster, project: Project, endpoint: str, model: str,
             with _copy(*sent.value) as copy, contextlib.closing(ScorerPool(copy)) as pool:
                 parts = (
                     local.score_all(pool, model, rows, lambda _: None)
-                    for rows in local.unscored(connection, model, shares)
+                    for rows in local.unscored(connection, model, shares, marks)
                 )
                 scores = pa.concat_tables([SCORES.empty_table(), *parts])
                 if len(scores):
-                    place = (data, None) if address is None else (copy.data, open_bucket(address))
-                    claim.append(Table(place[0], "scores", SCORES, place[1]), scores, index, 0)
+                    place, bucket = (data, None) if address is None else (copy.data, open_bucket(address))
+                    predictions = Table(place, "predictions", PREDICTIONS, bucket)
+                    claim.append(Table(place, "scores", SCORES, bucket), predictions, scores, index, 0)
             yield len(scores), local.failures(scores)
 
         counts = cluster.selected(selection, ROW_KEY).flat_map(work).collect()

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from shadowserve.disk import replacing
+from shadowserve import disk
 from shadowserve.store.bucket import shared_bucket
 
 
@@ -42,13 +42,11 @@ class Alerts(msgspec.Struct):
 
 
 def read_alerts(data: Path) -> Alerts:
-    path = data / "alerts.json"
-    return msgspec.json.decode(path.read_bytes(), type=Alerts) if path.exists() else Alerts()
+    return msgspec.json.decode(disk.read_if_present(data / "alerts.json") or b"{}", type=Alerts)
 
 
 def _keep(data: Path, content: bytes) -> None:
-    with replacing(data / "alerts.json") as draft:
-        draft.write_bytes(content)
+    disk.write(data / "alerts.json", content)
 
 
 def fetch_alerts(data: Path) -> Alerts:

@@ -8,6 +8,7 @@ from functools import cache
 
 from shadowserve.errors import StoreError
 from shadowserve.project import store_address
+from shadowserve.store.damage import naming_damage
 
 _CREDENTIALS = (
     "AWS_ACCESS_KEY_ID",
@@ -39,7 +40,7 @@ class Bucket:
 
         settings = _settings()
         is_plain = settings.get("endpoint", "").startswith("http://")
-        self.address = address
+        self.address, self.settings = address, settings
         self.delta_options = {f"aws_{name}": value for name, value in settings.items()} | {
             "allow_http": str(is_plain).lower(),
             "connect_timeout": f"{_CONNECT_SECONDS}s",
@@ -64,14 +65,23 @@ class Bucket:
         from obstore.exceptions import BaseError
 
         try:
-            yield
+            with naming_damage():
+                yield
         except (BaseError, DeltaError, OSError) as error:
             cause = " ".join(str(error).partition("Debug source")[0].split())[:400]
             raise StoreError(f"The store {self.address} cannot be used: {cause}") from None
 
-    def names(self, folder: str) -> list[str]:
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Every file under a folder, at any depth, with its size in bytes."""
         with self.reaching():
-            return [item["path"] for item in self.objects.list(folder).collect()]
+            return {item["path"]: item["size"] for item in self.objects.list(folder).collect()}
+
+    def names(self, folder: str) -> list[str]:
+        return list(self.sizes(folder))
+
+    def delete(self, name: str) -> None:
+        with self.reaching(), suppress(FileNotFoundError):
+            self.objects.delete(name)
 
     def read(self, name: str) -> bytes | None:
         with self.reaching(), suppress(FileNotFoundError):
@@ -81,6 +91,11 @@ class Bucket:
     def write(self, name: str, content: bytes) -> None:
         with self.reaching():
             self.objects.put(name, content)
+
+    def keeps_versions(self) -> bool:
+        """Whether versioning is on, or has been. This writes an empty file, which needs no further rights."""
+        with self.reaching():
+            return self.objects.put("version-probe", b"")["version"] is not None
 
     def write_once(self, name: str, content: bytes) -> bytes:
         """Returns what the file holds, whoever wrote it."""

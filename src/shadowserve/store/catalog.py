@@ -1,13 +1,15 @@
-"""What logged rows refer to: endpoints' classes, models' identities and releases. Each is written once."""
+"""What logged rows refer to: endpoints' classes, models' identities, releases and entity keys. Each is written once."""
 
 import hashlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from shadowserve.disk import replacing, write_once
+from shadowserve import disk, times
+from shadowserve.disk import write_once
 from shadowserve.errors import ProjectError, listing
 from shadowserve.names import plain
 from shadowserve.placement import ANYWHERE, Placement
@@ -86,6 +88,21 @@ class Release(msgspec.Struct, frozen=True, omit_defaults=True):
         return {role.model: role for role in (*self.challengers, *live)}
 
 
+class KeyUse(msgspec.Struct, frozen=True):
+    """From `since` on, an endpoint's redacted entities were hashed with the key that has this fingerprint."""
+
+    endpoint: str
+    fingerprint: str
+    since: int
+
+
+class Redaction(msgspec.Struct, frozen=True):
+    """An entry of an endpoint's `redact` has matched a field. With "" as the entry, a request has been examined."""
+
+    endpoint: str
+    entry: str
+
+
 class Catalog:
     def __init__(self, data: Path) -> None:
         self._folder = data / "catalog"
@@ -96,14 +113,18 @@ class Catalog:
         return self._folder / kind / f"{name.replace(':', '@')}.json"
 
     def _read[Record: msgspec.Struct](self, kind: str, name: str, record: type[Record]) -> Record | None:
-        path = self._path(kind, name)
-        return msgspec.json.decode(path.read_bytes(), type=record) if path.exists() else None
+        content = disk.read_if_present(self._path(kind, name))
+        return None if content is None else msgspec.json.decode(content, type=record)
 
     def _add[Record: msgspec.Struct](self, kind: str, name: str, record: Record) -> Record:
         return msgspec.json.decode(write_once(self._path(kind, name), msgspec.json.encode(record)), type=type(record))
 
     def endpoint(self, name: str) -> EndpointRecord | None:
         return self._read("endpoints", name, EndpointRecord)
+
+    def endpoints(self) -> list[str]:
+        """Every endpoint that has served, whether or not its file still exists."""
+        return [path.stem for path in disk.children(self._folder / "endpoints", ".json")]
 
     def model(self, name: str) -> ModelRecord | None:
         return self._read("models", name, ModelRecord)
@@ -127,13 +148,37 @@ class Catalog:
 
     def releases(self) -> dict[str, Release]:
         """Every release that has served, by id."""
-        for path in (self._folder / "releases").glob("[!.]*.json"):
+        for path in disk.children(self._folder / "releases", ".json"):
             if path.stem not in self._releases:
                 self._releases[path.stem] = msgspec.json.decode(path.read_bytes(), type=Release)
         return self._releases
 
     def releases_of(self, endpoint: str) -> dict[str, Release]:
         return {key: release for key, release in self.releases().items() if release.endpoint == endpoint}
+
+    def key_uses(self, endpoint: str) -> list[KeyUse]:
+        """From the earliest."""
+        paths = (path for path in disk.children(self._folder / "keys") if path.name.startswith(f"{endpoint}@"))
+        return sorted(
+            (msgspec.json.decode(path.read_bytes(), type=KeyUse) for path in paths), key=lambda one: one.since
+        )
+
+    def add_key_use(self, endpoint: str, fingerprint: str) -> None:
+        if [use.fingerprint for use in self.key_uses(endpoint)[-1:]] != [fingerprint]:
+            use = KeyUse(endpoint, fingerprint, times.now())
+            self._add("keys", f"{endpoint}@{use.since}", use)
+
+    def add_redactions(self, endpoint: str, matched: Iterable[str]) -> None:
+        for entry in ("", *matched):
+            self._add("redactions", _redaction_name(endpoint, entry), Redaction(endpoint, plain(entry)))
+
+    def unmatched_redactions(self, release: Release) -> list[str]:
+        """The entries of `redact` that no logged request has had a field for. None, before the first request."""
+
+        def is_recorded(entry: str) -> bool:
+            return self._read("redactions", _redaction_name(release.endpoint, entry), Redaction) is not None
+
+        return [entry for entry in release.redact if not is_recorded(entry) and is_recorded("")]
 
     def last_good(self, endpoint: str) -> Release | None:
         """The release that last loaded, which keeps serving while the endpoint's file is wrong."""
@@ -143,15 +188,17 @@ class Catalog:
         """`read_at` is when the reading of its files began, in nanoseconds."""
         path = self._path("serving", release.endpoint)
         if self.last_good(release.endpoint) != release:
-            path.parent.mkdir(exist_ok=True)
-            with replacing(path) as draft:
-                draft.write_bytes(msgspec.json.encode(release))
+            disk.write(path, msgspec.json.encode(release))
         os.utime(path, ns=(read_at, read_at))
 
     def last_good_read_at(self, endpoint: str) -> int:
         """0 if the endpoint has never served."""
         path = self._path("serving", endpoint)
         return path.stat().st_mtime_ns if path.exists() else 0
+
+
+def _redaction_name(endpoint: str, entry: str) -> str:
+    return f"{endpoint}@{hashlib.sha256(plain(entry).encode()).hexdigest()[:12]}"
 
 
 def check_unchanged(recorded: EndpointRecord, wanted: EndpointRecord) -> None:

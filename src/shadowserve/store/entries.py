@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shadowserve.store.journal import Entry
+from shadowserve.store.records import Entry
 from shadowserve.store.tables import PREDICTIONS, TIME, Store, embeddings
 
 _COLUMNS: dict[str, Callable[[Entry], Sequence[Any]]] = {
@@ -56,10 +56,9 @@ def _features(entries: Sequence[Entry]) -> pa.Array:
     return pa.concat_arrays(parts).take(np.argsort(owners, kind="stable"))
 
 
-def as_table(store: Store, entries: Sequence[Entry]) -> pa.Table:
-    """The rows take the sequence numbers that follow those already sealed."""
+def as_table(store: Store, entries: Sequence[Entry], first: int) -> pa.Table:
+    """The rows take the sequence numbers from `first` on."""
     sizes = [len(entry.ids) for entry in entries]
-    first = store.sealed()
     owner = pa.array(np.repeat(np.arange(len(entries)), sizes))
     columns = {"features": _features(entries)}
     for name, read in _COLUMNS.items():

@@ -1,27 +1,38 @@
-"""Erases one entity: its rows, their scores and their labels, from every file that held them."""
+"""Erases one entity from an endpoint's log: its rows, their scores and their labels, and nothing else.
+
+The rows are first brought out of every journal, then deleted from the tables, and then `purging` removes the
+files that still hold them. Each step can be repeated, so running an erasure again finishes one that was cut short.
+"""
 
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 
 import pyarrow as pa
 
 from shadowserve import times
-from shadowserve.errors import ProjectError
-from shadowserve.jsontext import decode_features
-from shadowserve.names import field_text
-from shadowserve.store import journal
-from shadowserve.store.privacy import Pseudonyms
-from shadowserve.store.queries import endpoint_views, rows_at_once
+from shadowserve.errors import DamageError, DataError, ProjectError, listing
+from shadowserve.store import journal, purging, records, tombstones
+from shadowserve.store.entity_search import EntitySearch
+from shadowserve.store.queries import endpoint_views
+from shadowserve.store.recovery import set_aside_files
 from shadowserve.store.replicas import replicas
-from shadowserve.store.sealer import seal, set_aside
-from shadowserve.store.sql import among, quoted
+from shadowserve.store.scores import delete_keys, delete_orphans, raise_fences
+from shadowserve.store.sealer import seal
 from shadowserve.store.tables import Store, Table
 from shadowserve.store.upkeep import undisturbed
 
-_KEYS_AT_ONCE = 5000
-_PATIENCE = 30.0
+_PATIENCE_SECONDS = 30.0
+
+# A label belongs to the first answer that has its id. If that is another entity's row, the label stays.
+_ERASED_IDS = """
+    CREATE TEMP TABLE erased AS SELECT id, received FROM predictions SEMI JOIN found USING (source, sequence);
+    CREATE TEMP TABLE erased_ids AS
+    SELECT id FROM (SELECT id, source, sequence, received FROM predictions SEMI JOIN erased USING (id)
+                    QUALIFY row_number() OVER (PARTITION BY id ORDER BY received, source, sequence) = 1)
+    SEMI JOIN found USING (source, sequence)
+    UNION SELECT id FROM set_aside ANTI JOIN predictions USING (id)
+"""
 
 
 @dataclass(frozen=True)
@@ -29,27 +40,27 @@ class Erased:
     rows: int
     labels: int
     unreached: list[str]  # replicas whose journals may still hold rows of the entity
+    problems: list[str]  # every reason why some of the entity's data may remain
 
 
 def _empty_journal(store: Store) -> None:
     """Wait until every segment that holds rows now has been finished, sealed and deleted."""
-    with store.predictions.writing():
-        held = [path for slot in journal.slots(store.data) for path in journal.segments(slot) if path.stat().st_size]
-    deadline = time.monotonic() + _PATIENCE
+    held = {segment for segment, size in journal.sizes(store.data).items() if size}
+    deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         seal(store)
-        if not any(path.exists() for path in held):
+        if held.isdisjoint(journal.segments(store.data)):
             return
         if time.monotonic() > deadline:
             raise ProjectError(
-                "A gateway worker is not letting go of its journal, so nothing was erased. Restart the gateway."
+                "The journal cannot be emptied, so nothing was erased. Restart the gateway, and run: shadowserve verify"
             )
         time.sleep(0.2)
 
 
 def _await_replicas(store: Store, since: int) -> list[str]:
     """Gives those that have not sealed what they answered before a moment."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         others = [one for one in replicas(store.bucket) if one.source != store.source and not one.stopped]
         late = [one for one in others if times.to_microseconds(one.sealed_until) < since]
@@ -58,59 +69,81 @@ def _await_replicas(store: Store, since: int) -> list[str]:
         time.sleep(0.5)
 
 
-def _delete(table: Table, keys: pa.Table) -> None:
-    for group in keys.group_by("source").aggregate([("sequence", "list")]).to_pylist():
-        sequences = group["sequence_list"]
-        for start in range(0, len(sequences), _KEYS_AT_ONCE):
-            numbers = ", ".join(map(str, sequences[start : start + _KEYS_AT_ONCE]))
-            table.retrying(partial(table.delete, f"source = {quoted(group['source'])} AND sequence IN ({numbers})"))
+def _erase_set_aside(store: Store, search: EntitySearch) -> tuple[list[str], list[str]]:
+    """Take the entity's rows out of damaged records. Gives their ids, and the files that could not be cleared."""
+    ids, uncleared = [], []
+    for name in set_aside_files(store):
+        if name.endswith(".parquet"):
+            uncleared.append(name)
+            continue
+        entry, is_sound = records.salvage(piece := store.files.read(name) or b"")
+        if entry is None or not entry.is_consistent():
+            uncleared += [name] * search.may_be_in(piece)
+        elif matches := set(search.in_entry(entry)):
+            ids += [entry.ids[at] for at in matches]
+            others = [at for at in range(len(entry.ids)) if at not in matches]
+            store.files.write(name, records.encode(entry.take(others), trusted=is_sound))
+    return ids, uncleared
 
 
-def erase(store: Store, endpoint: str, field: str, entity: str) -> Erased:
+def _interrupt(table: Table, mark: str) -> None:
+    """Make any commit with this mark fail that another machine has begun, so that none lands unseen."""
+    table.retrying(lambda: table.append(table.schema.empty_table(), {mark: table.mark(mark) or 0}))
+
+
+def _delete(
+    store: Store, endpoint: str, search: EntitySearch, set_aside: list[str]
+) -> tuple[purging.Doomed, int, list[str]]:
+    """Delete from the tables, with all their locks held. Also gives the number of labels, and any problems."""
+    started = times.now()
+    if store.bucket is not None:
+        _interrupt(store.labels, f"labelled:{endpoint}")
+        _interrupt(store.draws, f"drawn:{endpoint}")
+    with endpoint_views(store, endpoint) as connection:
+        matches = search.in_log(connection)
+        connection.register("found", matches.keys)
+        connection.register("set_aside", pa.table({"id": pa.array(set_aside, pa.string())}))
+        connection.execute(_ERASED_IDS)
+        rows = connection.execute("SELECT epoch_us(received), id FROM erased").fetchall()
+        ids = {row_id for (row_id,) in connection.execute("FROM erased_ids").fetchall()}
+        query = "SELECT source, sequence, id FROM {} SEMI JOIN erased_ids USING (id)"
+        labels, draws = (connection.sql(query.format(view)).to_arrow_table() for view in ("imports", "draws"))
+    tombstones.bury(store, rows)
+    # Labels are found through their rows, so they go first. Scores are found by having no row, so they go last.
+    for table, keys in ((store.draws, draws), (store.labels, labels), (store.predictions, matches.keys)):
+        delete_keys(table, endpoint, keys)
+    raise_fences(store, endpoint)
+    keys = pa.concat_tables([matches.keys, delete_orphans(store, endpoint).cast(matches.keys.schema)])
+    doomed = purging.Doomed(endpoint, len(rows), set(zip(*keys.to_pydict().values(), strict=True)), ids, started)
+    return doomed, len(labels["id"].unique()), matches.problems
+
+
+def erase(store: Store, endpoint: str, field: str, value: str) -> Erased:
+    """Erase the rows in which a field has a value. The entity is gone only if the result has no `problems`."""
+    if not value.strip():
+        raise DataError("The value to erase is empty.")
+    for file in (file for table in store.tables for file in table.missing_files()):
+        raise DamageError(f"{file.name} is missing or incomplete, so nothing was erased")
     asked = times.now()
     _empty_journal(store)
     unreached = _await_replicas(store, asked)
-    with ExitStack() as held:
-        # With every writer paused, files can be deleted at once without taking one that is being committed.
-        held.enter_context(undisturbed(store))
-        for table in store.tables:
-            held.enter_context(table.writing())
-        connection = held.enter_context(endpoint_views(store, endpoint))
-        names = [entity]
-        if any(one.hides_entity for one in store.catalog.releases_of(endpoint).values()):
-            names.append(Pseudonyms(store.data)(entity))
-        keys = connection.execute("SELECT source, sequence FROM predictions WHERE entity IN ?", [names]).fetchall()
-        # Rows that were logged before the endpoint named this entity have it among their features only.
-        earlier = [key for key, release in store.catalog.releases().items() if release.entity != field]
-        query = f"SELECT source, sequence, features FROM predictions WHERE {among('release', ['', *earlier])}"
-        count = rows_at_once(connection, 20_000)
-        for batch in connection.sql(query).to_arrow_reader(count):
-            rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
-            keys += [
-                (source, sequence)
-                for source, sequence, sent in rows
-                if field_text(decode_features(sent), field) == entity
-            ]
-        schema = pa.schema({"source": pa.string(), "sequence": pa.int64()})
-        found = pa.Table.from_pylist([dict(zip(schema.names, key, strict=True)) for key in set(keys)], schema)
-        connection.register("found", found)
-        query = """SELECT source, sequence FROM {}
-                   WHERE id IN (SELECT id FROM predictions JOIN found USING (source, sequence))"""
-        labels, draws = (connection.sql(query.format(view)).to_arrow_table() for view in ("imports", "draws"))
-        # The rows go last, so that running this again after a crash finds the rest.
-        for table, doomed in (
-            (store.draws, draws),
-            (store.labels, labels),
-            (store.scores, found),
-            (store.predictions, found),
-        ):
-            _delete(table, doomed)
-        for table in store.tables:
-            # Other machines cannot be paused, so there only files that the log has let go of are deleted.
-            table.delta.vacuum(0, dry_run=False, enforce_retention_duration=False, full=store.bucket is None)
-            for leftover in table.path.rglob("*.parquet#*"):
-                leftover.unlink()
-        for path in set_aside(store.data):
-            if any(name.encode() in path.read_bytes() for name in names):
-                path.unlink()
-    return Erased(len(found), len(labels), unreached)
+    store.exchange(at_once=True)
+    search = EntitySearch(store, endpoint, field, value)
+    with undisturbed(store):
+        with ExitStack() as locks:
+            for table in store.tables:
+                locks.enter_context(table.writing())
+            set_aside, uncleared = _erase_set_aside(store, search)
+            doomed, labels, problems = _delete(store, endpoint, search, set_aside)
+        problems += purging.purge(store, doomed)
+    if uncleared:
+        problems.append(
+            f"These damaged files in {store.files.address} cannot be decoded, and may hold its rows: "
+            f"{listing(uncleared)}. Delete them, and erase again."
+        )
+    if unreached:
+        problems.append(
+            f"These replicas are silent, and their journals may hold more of its rows: {listing(unreached)}. "
+            "Start or drain them, then erase again."
+        )
+    return Erased(doomed.rows + len(set_aside), labels, unreached, problems)

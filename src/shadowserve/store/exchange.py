@@ -12,7 +12,7 @@ from shadowserve import disk
 from shadowserve.store.bucket import Bucket, shared_bucket
 from shadowserve.versions import check_version, stamp
 
-_KINDS = ("endpoints", "models", "releases")
+_KINDS = ("endpoints", "models", "releases", "keys", "redactions")
 _LISTING_SECONDS = 5.0
 _CONFLICTS = "catalog/conflicts"
 
@@ -28,7 +28,7 @@ class Exchange:
         if (bucket := self._bucket) is None:
             return
         with self._lock:
-            shared = set(msgspec.json.decode(self._record.read_bytes()) if self._record.exists() else ())
+            shared = set(msgspec.json.decode(disk.read_if_present(self._record) or b"[]"))
             names = {f"catalog/{kind}/{path.name}" for kind in _KINDS for path in self._own(kind)}
             if self._listed is None:
                 check_version("store", bucket.write_once("format", stamp("store")), bucket.address)
@@ -41,11 +41,10 @@ class Exchange:
                     for is_release in (False, True):
                         own = [name for name in fresh if ("/releases/" in name) == is_release]
                         list(pool.map(partial(self._settle, bucket), own))
-                with disk.replacing(self._record) as draft:
-                    draft.write_bytes(msgspec.json.encode(sorted(shared | fresh)))
+                disk.write(self._record, msgspec.json.encode(sorted(shared | fresh)))
 
     def _own(self, kind: str) -> list[Path]:
-        return list((self._data / "catalog" / kind).glob("[!.]*.json"))
+        return disk.children(self._data / "catalog" / kind, ".json")
 
     def _settle(self, bucket: Bucket, name: str) -> None:
         path = self._data / name
@@ -56,8 +55,7 @@ class Exchange:
         elif (theirs := bucket.write_once(name, ours := path.read_bytes())) != ours and _differs(ours, theirs):
             # Rows may have been logged under both, so that is recorded. The store's holds from here on.
             bucket.write(f"{_CONFLICTS}/{path.name}", ours)
-            with disk.replacing(path) as draft:
-                draft.write_bytes(theirs)
+            disk.write(path, theirs)
 
 
 _exchange = cache(Exchange)
@@ -75,7 +73,7 @@ def _differs(ours: bytes, theirs: bytes) -> bool:
 
 def conflicts(data: Path) -> dict[str, str]:
     """For each model or endpoint that two replicas took to be different things, a warning."""
-    names = (path.stem.replace("@", ":") for path in (data / _CONFLICTS).glob("[!.]*.json"))
+    names = (path.stem.replace("@", ":") for path in disk.children(data / _CONFLICTS, ".json"))
     return {
         name: f'Replicas logged rows under "{name}" with different content or classes, so its figures may mix them. '
         "Use a new name or version."

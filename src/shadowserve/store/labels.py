@@ -4,6 +4,7 @@ import math
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shadowserve import times
-from shadowserve.errors import DataError, listing
+from shadowserve.errors import DamageError, DataError, listing
 from shadowserve.names import HIGHEST_GRADE, as_text, class_key, find_class, read_grade
 from shadowserve.store.catalog import NEW, EndpointRecord
 from shadowserve.store.queries import endpoint_views
@@ -154,21 +155,32 @@ def import_labels(
             )
         given = _by_request(given)
     given = given.set_column(given.column_names.index("label"), "label", class_names(given["label"], endpoint, mapping))
-    given, votes = resolve(given, endpoint.task == "regression") if "voter" in given.column_names else (given, None)
+    given, votes = (
+        resolve(given, endpoint.task == "regression", store.data) if "voter" in given.column_names else (given, None)
+    )
     seal(store)
     with store.labels.writing():
-        return replace(store.labels.retrying(lambda: _import(store, endpoint, given, origin, dry_run)), votes=votes)
+        attempt = partial(_import, store, endpoint, given, origin, dry_run)
+        try:
+            imported = store.labels.retrying(attempt)
+        except DamageError:  # the log is read only to count, so a lost file must not cost these labels too
+            imported = store.labels.retrying(partial(attempt, skip_missing=True))
+    return replace(imported, votes=votes)
 
 
-def _import(store: Store, endpoint: EndpointRecord, given: pa.Table, origin: str, dry_run: bool) -> Imported:
-    with endpoint_views(store, endpoint.name) as connection:
+def _import(
+    store: Store, endpoint: EndpointRecord, given: pa.Table, origin: str, dry_run: bool, skip_missing: bool = False
+) -> Imported:
+    with endpoint_views(store, endpoint.name, skip_missing=skip_missing) as connection:
         connection.register("given", given)
         find_repeats(connection, "given")
         connection.execute(_SORT)
         counts = LabelCounts(*connection.execute(_COUNT).fetchall()[0])
         lookalike = next(iter(connection.execute(_LOOKALIKE).fetchall()), None) if counts.not_in_log else None
+        # A label that repeats an earlier one is stored too: it has its own source and probability, and it must
+        # outlive the undoing of the earlier import.
         fresh: pa.Table = connection.sql(
-            "SELECT id, label, time, probability FROM sorted WHERE NOT known AND NOT conflicting"
+            "SELECT id, label, time, probability FROM sorted WHERE NOT conflicting"
         ).to_arrow_table()
         if dry_run or not len(fresh):
             return Imported(counts, None, lookalike)
@@ -194,7 +206,7 @@ def list_imports(store: Store, endpoint: str) -> pa.Table:
 
 
 def undo_import(store: Store, endpoint: str, name: str) -> int:
-    """Remove the labels that one import added or changed, so that earlier ones hold again."""
+    """Remove one import's labels, so that earlier ones hold again."""
     known = list_imports(store, endpoint)["import"].to_pylist()
     if name not in known:
         raise DataError(f'"{endpoint}" has no import "{name}". Its imports are: {listing(known)}.')

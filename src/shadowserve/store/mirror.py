@@ -43,13 +43,23 @@ def mirrored(rows: pa.Table | pa.RecordBatch, model: str, shares: Mapping[str, f
     return np.where((_draws(rows["sequence"].to_numpy(), model) < share) & ~is_own, share, 0.0)
 
 
+def sources(store: Store) -> set[str]:
+    """The journals whose rows are in the store: this machine's, the replicas', and any that has since been removed."""
+    return {store.source, *(one.source for one in replicas(store.bucket)), *store.predictions.sources()}
+
+
+def scored_marks(store: Store, model: str) -> dict[str, int]:
+    """For each source, the sequence number below which the scorer has finished with a model's rows."""
+    return {source: store.scores.mark(scored_mark(source, model)) or 0 for source in sources(store)}
+
+
 def pending_by_source(store: Store, endpoints: Collection[str]) -> dict[str, Counter[tuple[str, str]]]:
     """For each machine, how many sealed rows are yet to be scored, by endpoint and model."""
     releases = {key: release for key, release in store.catalog.releases().items() if release.endpoint in endpoints}
     shares = shares_by_model(releases)
     found = dict[str, Counter[tuple[str, str]]]()
     if shares:
-        for source in {store.source, *(one.source for one in replicas(store.bucket))}:
+        for source in sources(store):
             counts = found.setdefault(source, Counter())
             sealed = store.sealed(source)
             if sealed:

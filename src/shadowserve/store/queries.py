@@ -25,9 +25,9 @@ def parquet(connection: duckdb.DuckDBPyConnection, files: Iterable[str], bucket:
     return f"read_parquet([{paths}], hive_partitioning = false)"
 
 
-def relation(connection: duckdb.DuckDBPyConnection, table: Table, predicate: str) -> str:
+def relation(connection: duckdb.DuckDBPyConnection, table: Table, predicate: str, skip_missing: bool = False) -> str:
     """SQL for the files that may hold some rows."""
-    if files := table.files(predicate):
+    if files := table.files(predicate, table.missing_files() if skip_missing else ()):
         return parquet(connection, files, table.bucket)
     connection.from_arrow(table.schema.empty_table()).create(name := f"no_{table.name}")
     return name
@@ -68,28 +68,23 @@ class Results:
         return f"CASE WHEN {self.is_answer} THEN answers.{name} ELSE {shadow} END"
 
 
-def _view(
-    connection: duckdb.DuckDBPyConnection, name: str, table: Table, endpoint: str, condition: str = "true"
-) -> None:
-    own = f"endpoint = {quoted(endpoint)}"
-    connection.execute(f"CREATE VIEW {name} AS FROM {relation(connection, table, own)} WHERE {own} AND {condition}")
-
-
 @contextmanager
-def endpoint_views(store: Store, endpoint: str, since: int | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
-    """The views `predictions` (since an event time), `scores`, `draws`, `imports` and `labels` (each id's latest)."""
+def endpoint_views(
+    store: Store, endpoint: str, since: int | None = None, skip_missing: bool = False
+) -> Iterator[duckdb.DuckDBPyConnection]:
+    """The views `predictions` (since an event time), `scores`, `draws`, `imports` and `labels` (each id's latest).
+
+    A missing file raises DamageError, unless `skip_missing` asks for the rows that are left.
+    """
+    own = f"endpoint = {quoted(endpoint)}"
+    # The predictions are opened last, so that they have every row that the others refer to.
+    tables = {"scores": store.scores, "imports": store.labels, "draws": store.draws, "predictions": store.predictions}
     store.refresh()
     with database(store.data) as connection:
-        _view(connection, "scores", store.scores, endpoint)
-        _view(connection, "imports", store.labels, endpoint)
-        _view(connection, "draws", store.draws, endpoint)
-        _view(
-            connection,
-            "predictions",
-            store.predictions,
-            endpoint,
-            "true" if since is None else f"time >= {moment(since)}",
-        )
+        for name, table in tables.items():
+            recent = f" AND time >= {moment(since)}" if since is not None and table is store.predictions else ""
+            files = relation(connection, table, own, skip_missing)
+            connection.execute(f"CREATE VIEW {name} AS FROM {files} WHERE {own}{recent}")
         connection.execute("CREATE VIEW labels AS FROM imports QUALIFY received = max(received) OVER (PARTITION BY id)")
         store.exchange(at_once=True)  # after the rows, so that it has all that they refer to
         yield connection

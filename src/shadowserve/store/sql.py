@@ -1,12 +1,13 @@
 """DuckDB connections, and literals for its SQL and for Delta Lake's."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shadowserve import times
+from shadowserve.store.damage import naming_damage
+from shadowserve.store.spill import scratch_folder
 
 if TYPE_CHECKING:
     import duckdb
@@ -15,15 +16,15 @@ _MEMORY = "1500MB"  # beyond this, joins and sorts spill to the disk
 
 
 @contextmanager
-def database(spill: Path | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
-    """A connection that downloads nothing and leaves nothing behind."""
+def database(data: Path | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A connection that downloads nothing and leaves nothing behind. To read a store, give its data folder."""
     import duckdb
 
-    with tempfile.TemporaryDirectory(prefix="spill-", dir=spill) as folder:
+    with scratch_folder(data) as folder, nullcontext() if data is None else naming_damage():
         settings: dict[str, str | bool | int | float | list[str]] = {
             "autoinstall_known_extensions": False,
             "memory_limit": _MEMORY,
-            "temp_directory": folder,
+            "temp_directory": str(folder),
             "preserve_insertion_order": False,
             "python_enable_replacements": False,
         }

@@ -3,8 +3,10 @@
 import json
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import date, datetime
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
@@ -12,15 +14,18 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 from deltalake import ColumnProperties, CommitProperties, DeltaTable, Transaction, WriterProperties, write_deltalake
-from deltalake.exceptions import CommitFailedError, TableNotFoundError
+from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from numpy.typing import NDArray
 
 from shadowserve import disk
-from shadowserve.errors import OvertakenError
+from shadowserve.errors import DamageError, OvertakenError, StoreError
 from shadowserve.store import journal
 from shadowserve.store.bucket import Bucket, shared_bucket
 from shadowserve.store.catalog import Catalog
+from shadowserve.store.damage import first_line, naming_damage
 from shadowserve.store.exchange import exchange_for
+from shadowserve.store.folder import Folder
+from shadowserve.store.losses import Losses
 
 TIME = pa.timestamp("us", "UTC")
 _TEXT, _NUMBER = pa.string(), pa.float64()
@@ -71,13 +76,37 @@ def embeddings(packed: Sequence[bytes | None]) -> list[NDArray[np.float32] | Non
     return [None if one is None else np.frombuffer(one, "<f4") for one in packed]
 
 
+@dataclass(frozen=True)
+class DataFile:
+    """One of a table's Parquet files, as the table's log describes it. Each pair is the least and greatest value."""
+
+    name: str  # among `Store.table_files`
+    size: int
+    day: date
+    rows: int
+    endpoints: tuple[str, str]
+    sources: tuple[str, str]
+    sequences: tuple[int, int]
+    received: tuple[datetime, datetime]  # rounded down to milliseconds
+
+
+@contextmanager
+def _on_disk() -> Iterator[None]:
+    try:
+        with naming_damage():
+            yield
+    except DeltaError as error:
+        raise StoreError(f"The store cannot be used: {first_line(error)}") from None
+
+
 class Table:
     """One thread's handle. It shows the table as it was at the last `refresh` or write."""
 
     def __init__(self, data: Path, name: str, schema: pa.Schema, bucket: Bucket | None) -> None:
         self.name, self.schema, self.bucket = name, schema, bucket
         self.path, self._lock = data / "store" / name, data / "locks" / name
-        self._reaching = nullcontext if bucket is None else bucket.reaching
+        self.folder = bucket or Folder(data / "store")  # has this table under its name
+        self._reaching = _on_disk if bucket is None else bucket.reaching
 
     @cached_property
     def delta(self) -> DeltaTable:
@@ -87,12 +116,19 @@ class Table:
         with self._reaching():
             with suppress(TableNotFoundError):
                 return DeltaTable(place, storage_options=options)
+            names = self.folder.names(self.name)
+            # A new log would own none of the old files, and maintenance would then delete them all.
+            if any("/day=" in name for name in names) and not any("/_delta_log/" in name for name in names):
+                raise DamageError(f"{place} has Parquet files, but its _delta_log is gone")
             with disk.locked(self._lock.with_suffix(".create")), suppress(CommitFailedError):  # another was first
+                if self.bucket is None:
+                    disk.make_folder(self.path / "_delta_log")
                 schema = self.schema.append(pa.field("day", pa.date32()))
                 DeltaTable.create(
                     place, schema, mode="ignore", partition_by="day", configuration=_SETTINGS, storage_options=options
                 )
-                if not (self.bucket):
+                if self.bucket is None:
+                    disk.hand_over_tree(self.path)
                     for path in (*self.path.rglob("*"), self.path, self.path.parent):
                         disk.sync(path)
             return DeltaTable(place, storage_options=options)
@@ -119,6 +155,10 @@ class Table:
                 yield self.delta
             except CommitFailedError as error:
                 raise OvertakenError(f"Another process changed the {self.name} at the same time: {error}") from None
+            except BaseException:
+                if self.bucket is None:
+                    disk.hand_over_tree(self.path)
+                raise
         if self.bucket is None:
             self._sync_since(before)
 
@@ -151,6 +191,15 @@ class Table:
             metrics = delta.delete(predicate, writer_properties=WRITER, commit_properties=commit)
         return int(metrics.get("num_deleted_rows") or 0)
 
+    def vacuum(self, hours: int, with_unknown_files: bool) -> None:
+        """Delete the files that the table let go of so long ago, and perhaps those that no commit ever listed."""
+        with self.changing() as delta:
+            delta.vacuum(hours, dry_run=False, enforce_retention_duration=False, full=with_unknown_files)
+
+    def forget_missing_files(self) -> None:
+        with self.changing() as delta:
+            delta.repair()
+
     def _sync_since(self, version: int) -> None:
         log = self.path / "_delta_log"
         entries = [path for later in range(version + 1, self.delta.version() + 1) for path in _log_files(log, later)]
@@ -158,7 +207,9 @@ class Table:
             json.loads(line) for path in entries if path.suffix == ".json" for line in path.read_bytes().splitlines()
         ]
         files = [self.path / unquote(action["add"]["path"]) for action in actions if "add" in action]
-        for path in (*files, *{file.parent for file in files}, self.path, *entries, log):
+        folders = {file.parent for file in files}
+        disk.hand_over(*folders, *files, *entries, log / "_last_checkpoint")
+        for path in (*files, *folders, self.path, *entries, log):
             disk.sync(path)
 
     def scan(self, columns: Sequence[str], predicate: str | None = None) -> Iterator[pa.RecordBatch]:
@@ -173,8 +224,49 @@ class Table:
             self.scan(columns, predicate), pa.schema([self.schema.field(name) for name in columns])
         )
 
-    def files(self, predicate: str | None = None) -> dict[str, int]:
-        """The Parquet files that may hold matching rows, and their sizes. Those of a bucket are for RemoteFiles."""
+    def data_files(self, predicate: str | None = None) -> list[DataFile]:
+        """The Parquet files that may hold matching rows."""
+        with self._reaching():
+            wanted = {place.rpartition("/")[2] for place in self.delta.file_uris(file_pruning_predicate=predicate)}
+            actions = pa.table(self.delta.get_add_actions(flatten=True)).to_pylist() if wanted else []
+        columns = ("endpoint", "source", "sequence", "received")
+        return [
+            DataFile(
+                f"{self.name}/{unquote(one['path'])}",
+                one["size_bytes"],
+                one["partition.day"],
+                one["num_records"],
+                *((one[f"min.{column}"], one[f"max.{column}"]) for column in columns),
+            )
+            for one in actions
+            if one["path"].rpartition("/")[2] in wanted
+        ]
+
+    def sources(self) -> set[str]:
+        """Those that the files' statistics name: each file's first and last."""
+        with self._reaching():
+            files = pa.table(self.delta.get_add_actions(flatten=True))
+        ends = [files[f"{end}.source"] for end in ("min", "max")] if len(files) else []
+        return {source for column in ends for source in column.unique().to_pylist()}
+
+    def missing_files(self) -> list[DataFile]:
+        """The files that the table's log lists, but that are absent or have another size. No file is opened."""
+        self.refresh()
+        files = self.data_files()
+        sizes = self._sizes({file.name.rpartition("/")[0] for file in files})
+        if not (suspects := [file for file in files if sizes.get(file.name) != file.size]):
+            return []
+        self.refresh()  # another process may just have replaced them
+        current = set(self.data_files())
+        return [file for file in suspects if file in current]
+
+    def _sizes(self, folders: Iterable[str]) -> dict[str, int]:
+        if self.bucket is not None:
+            return self.bucket.sizes(self.name)
+        return {name: size for folder in folders for name, size in self.folder.sizes(folder).items()}
+
+    def files(self, predicate: str | None = None, without: Collection[DataFile] = ()) -> dict[str, int]:
+        """The places and sizes of the files that may hold matching rows. Those of a bucket are for RemoteFiles."""
         with self._reaching():
             places = self.delta.file_uris(file_pruning_predicate=predicate)
             if not places:
@@ -182,10 +274,14 @@ class Table:
             actions = pa.table(self.delta.get_add_actions())
         names = (path.rpartition("/")[2] for path in actions["path"].to_pylist())
         known = dict(zip(names, actions["size_bytes"].to_pylist(), strict=True))
-        sizes = {place: known[place.rpartition("/")[2]] for place in places}
-        if self.bucket is None:
-            return sizes
-        return {f"store://{size}{place.removeprefix(self.bucket.address)}": size for place, size in sizes.items()}
+        for file in without:
+            known.pop(file.name.rpartition("/")[2], None)
+        sizes = {place: known[name] for place in places if (name := place.rpartition("/")[2]) in known}
+        if self.bucket is not None:
+            return {f"store://{size}{place.removeprefix(self.bucket.address)}": size for place, size in sizes.items()}
+        for place in (place for place in sizes if not Path(place).exists()):
+            raise DamageError(f"{place} is missing")
+        return sizes
 
 
 def _log_files(log: Path, version: int) -> list[Path]:
@@ -205,6 +301,10 @@ class Store:
         self.labels = Table(data, "labels", LABELS, self.bucket)
         self.draws = Table(data, "draws", DRAWS, self.bucket)
         self.tables = (self.predictions, self.scores, self.labels, self.draws)
+        self.table_files = self.predictions.folder  # the tables, and what must be restored together with them
+        self.files = self.bucket or Folder(data)  # all else that replicas share
+        self.losses = Losses(self.files)
+        self.scored_floor: int | None = None  # see `sequences.floor`
 
     def refresh(self) -> None:
         for table in self.tables:

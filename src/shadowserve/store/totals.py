@@ -32,7 +32,8 @@ class Totals:
     models: defaultdict[str, ModelTotals] = field(default_factory=lambda: defaultdict(ModelTotals))
 
 
-def totals(store: Store, endpoints: Collection[str]) -> dict[str, Totals]:
+def totals(store: Store, endpoints: Collection[str], skip_missing: bool = False) -> dict[str, Totals]:
+    """A missing file raises DamageError, unless `skip_missing` asks to count what is left."""
     found = {name: Totals() for name in endpoints}
     own = among("endpoint", endpoints)
     if not found:
@@ -40,7 +41,8 @@ def totals(store: Store, endpoints: Collection[str]) -> dict[str, Totals]:
     store.refresh()
     with database(store.data) as connection:
         for table in (store.predictions, store.scores, store.labels):
-            connection.execute(f"CREATE VIEW {table.name} AS FROM {relation(connection, table, own)} WHERE {own}")
+            files = relation(connection, table, own, skip_missing)
+            connection.execute(f"CREATE VIEW {table.name} AS FROM {files} WHERE {own}")
         for name, model, answered, *results in connection.execute(_RESULTS).fetchall():
             found[name].logged += answered
             found[name].models[model] = ModelTotals(*results)

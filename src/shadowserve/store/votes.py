@@ -1,6 +1,7 @@
 """Several people's labels for the same rows, resolved by majority."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -41,9 +42,9 @@ class Votes:
     alpha: float | None  # Krippendorff's: 1 for full agreement, and 0 for as much as chance gives
 
 
-def resolve(given: pa.Table, is_numeric: bool) -> tuple[pa.Table, Votes]:
+def resolve(given: pa.Table, is_numeric: bool, data: Path) -> tuple[pa.Table, Votes]:
     """Each id's commonest label, or the median of numbers. A tie stays as two lines, which then conflict."""
-    with database() as connection:
+    with database(data) as connection:
         connection.register("given", given)
         connection.execute(_VOTES)
         voters, rows, unanimous, total, same, by_chance = connection.execute(_AGREEMENT).fetchall()[0]

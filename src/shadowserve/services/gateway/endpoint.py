@@ -10,21 +10,20 @@ from typing import Any, cast
 
 import msgspec
 
-from shadowserve.jsontext import decode_features, raw_fields
-from shadowserve.models.candidates import FIELD
+from shadowserve.jsontext import decode_features
 from shadowserve.models.json_rows import Json
 from shadowserve.models.model import SLOW_SECONDS, Model
-from shadowserve.names import field_text, plain
+from shadowserve.names import field_text
 from shadowserve.services.gateway.arms import Arm
 from shadowserve.services.gateway.calls import Answer, Calls, Failure, Job
 from shadowserve.services.gateway.metrics import Metrics
 from shadowserve.services.gateway.ranked import RankingArm
-from shadowserve.services.gateway.replies import Reply, RequestError, encode
+from shadowserve.services.gateway.redaction import Redactor
+from shadowserve.services.gateway.replies import Reply, RequestError
 from shadowserve.services.releases import Loaded
-from shadowserve.store.journal import Entry, Journal
-from shadowserve.store.privacy import Pseudonyms
-
-_RAW_LIST = msgspec.json.Decoder(list[dict[str, msgspec.Raw]]).decode
+from shadowserve.store.journal import Journal
+from shadowserve.store.privacy import pseudonyms_for_serving
+from shadowserve.store.records import Entry
 
 
 class Endpoint:
@@ -44,10 +43,10 @@ class Endpoint:
         self.models, models = loaded.models, list(loaded.models.values())
         self.inputs = list({spec.name: spec for model in models for spec in model.inputs}.values())
         self.input_names = [spec.name for spec in self.inputs]
-        self._hidden = set(map(plain, release.redact))
-        self._segments = [field for field in release.segments if plain(field) not in self._hidden]
-        self._pseudonyms = Pseudonyms(data) if release.hides_entity else None
-        reads_fields = release.entity or self._segments or self._hidden
+        self._redactor = Redactor(release.redact, self.record.has_candidates)
+        self._segments = [field for field in release.segments if not self._redactor.hides(field)]
+        self._pseudonyms = pseudonyms_for_serving(data, self.name) if release.hides_entity else None
+        reads_fields = release.entity or self._segments or release.redact
         self.takes_vectors = not reads_fields and self.champion.model.binder.all_numbers
         self.row_values = sum(math.prod(size or 1 for size in spec.shape or ()) for spec in self.inputs)
         self.row_seconds = sum(map(_row_seconds, models))
@@ -109,7 +108,11 @@ class Endpoint:
     def _entry(
         self, calls: Calls, answers: list[Answer], fields: list[dict[str, Any]], routes: list[tuple[Arm, float]]
     ) -> Entry:
-        features = list(map(self._redacted, calls.features)) if self._hidden else calls.features
+        features, matched, kept = calls.features, set[str](), fields
+        if self.release.redact:
+            features = [self._redactor.redact(one, matched) for one in features]
+            # A segment or an entity that is an object must not carry a redacted field into its own column.
+            kept = list(map(_fields, features)) if self._segments or (fields and self._pseudonyms is None) else []
         entry = Entry(
             self.release_id,
             time.time_ns() // 1000,
@@ -119,6 +122,7 @@ class Endpoint:
             [] if calls.are_vectors else list(map(len, features)),
             self.input_names if calls.are_vectors else [],
             [answer.model for answer in answers],
+            redacted=list(matched) if self.release.redact else None,
         )
         predictions: list[Any] = [answer.prediction for answer in answers]
         if self.record.task != "regression":
@@ -133,29 +137,19 @@ class Endpoint:
         if self._embeds:
             entry.embeddings = [getattr(answer, "embedding", None) for answer in answers]
         if self.release.entity is not None:
-            entry.entities = [field_text(row, self.release.entity) or None for row in fields]
+            entry.entities = [
+                field_text(row, self.release.entity) or None for row in (fields if self._pseudonyms else kept)
+            ]
             if self._pseudonyms is not None:
                 entry.entities = [entity and self._pseudonyms(entity) for entity in entry.entities]
         if self._segments:
             entry.segments = [
-                {name: value for name in self._segments if (value := field_text(row, name)) is not None}
-                for row in fields
+                {name: value for name in self._segments if (value := field_text(row, name)) is not None} for row in kept
             ]
         if routes:
             entry.assigned = [arm.name for arm, _ in routes]
             entry.chances = [chance for _, chance in routes]
         return entry
-
-    def _redacted(self, features: Json, is_subject: bool = True) -> Json:
-        kept: dict[str, Any] = {
-            name: value for name, value in raw_fields(features).items() if plain(name) not in self._hidden
-        }
-        if self.record.has_candidates and is_subject:
-            kept[FIELD] = [
-                {"id": one["id"], "features": msgspec.Raw(self._redacted(one["features"], False))}
-                for one in _RAW_LIST(kept[FIELD])
-            ]
-        return encode(kept)
 
     def _log(self, entry: Entry, jobs: Sequence[Job]) -> Reply | None:
         """Gives what to reply instead, if the answers may not leave the gateway."""

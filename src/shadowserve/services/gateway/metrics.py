@@ -125,9 +125,15 @@ class _Gateway(Collector):
         yield GaugeMetricFamily(
             "shadowserve_journal_failing", "Workers that cannot write it.", sum(bool(one.journal) for one in workers)
         )
+        maintenance = notices.maintenance(self._data)
+        problems = (notices.sealer(self._data).problem, notices.scorer(self._data).problem, maintenance.problem)
         yield GaugeMetricFamily(
-            "shadowserve_store_failing", "1 while it cannot be sealed.", bool(notices.sealer(self._data).problem)
+            "shadowserve_store_failing", "1 while rows cannot be sealed, scored, compacted or expired.", any(problems)
         )
+        yield GaugeMetricFamily(
+            "shadowserve_store_damage", "Unreadable files, and losses that nobody has accepted.", maintenance.damage
+        )
+        yield GaugeMetricFamily("shadowserve_lost_rows", "The rows that they held.", maintenance.lost_rows)
 
     def _shadows(self) -> Iterator[Metric]:
         gauges = {

@@ -9,7 +9,7 @@ from shadowserve.errors import OvertakenError
 from shadowserve.project import Project
 from shadowserve.services import notices
 from shadowserve.services.fleet import sealed_store
-from shadowserve.services.shadow.scorer import Scorer, lock_path
+from shadowserve.services.shadow.scorer import ScoredElsewhereError, Scorer, lock_path
 from shadowserve.store import mirror
 from shadowserve.store.replicas import ModelNotice, replicas
 from shadowserve.store.tables import Store
@@ -56,7 +56,7 @@ def catch_up(project: Project, *endpoints: str, score: bool = True, only_own: bo
         target = store.sealed(source)
         attempt = _own_rows if source == store.source else _other_rows
         while models and (source == store.source or not only_own):
-            with contextlib.suppress(OvertakenError):
+            with contextlib.suppress(OvertakenError, ScoredElsewhereError):
                 if attempt(project, source, models, target):
                     break
             time.sleep(0.05)

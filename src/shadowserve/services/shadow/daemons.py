@@ -14,8 +14,7 @@ from shadowserve.services import children, logs, notices
 from shadowserve.services.logs import log
 
 _SECONDS = 0.5
-_COMPACT_SECONDS = 15
-_EXPIRE_SECONDS = 1800
+_MAINTENANCE_SECONDS = 15
 _NICENESS = {"run_sealer": 10, "run_scorer": 19}
 
 
@@ -74,30 +73,16 @@ def run_sealer(root: str) -> None:
 
 
 def _run_upkeep(project: Project) -> None:
-    from shadowserve.store import upkeep
-    from shadowserve.store.tables import Store
+    from shadowserve.services.shadow.maintenance import Maintenance
 
-    store = Store(project.data)
-    problem = None
-    expired = -float(_EXPIRE_SECONDS)
-    known: dict[str, float] = {}
-    for _ in children.ticks(_COMPACT_SECONDS):
+    maintenance, problem = Maintenance(project), None
+    for _ in children.ticks(_MAINTENANCE_SECONDS):
         try:
-            if not upkeep.is_keeper(store):
-                continue
-            releases = filter(
-                None, map(store.catalog.last_good, {release.endpoint for release in store.catalog.releases().values()})
-            )
-            keep_days = {release.endpoint: release.keep_days for release in releases if release.keep_days}
-            with upkeep.undisturbed(store):
-                for table in store.tables:
-                    upkeep.compact(table)
-                if keep_days != known or time.monotonic() - expired > _EXPIRE_SECONDS:
-                    upkeep.expire(store, keep_days)
-                    upkeep.sweep(store)
-                    known, expired = keep_days, time.monotonic()
+            maintenance.run()
+            problem = None
         except Exception as error:
-            problem = _problem(error, problem, "upkeep of the store failed")
+            problem = _problem(error, problem, "maintenance of the store failed")
+        notices.post(project.data, "maintenance", maintenance.notice(problem))
 
 
 def run_scorer(root: str) -> None:

@@ -9,13 +9,14 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shadowserve import times
-from shadowserve.errors import OvertakenError
+from shadowserve.errors import DamageError, StoreError
 from shadowserve.project import Project
 from shadowserve.services import notices
 from shadowserve.services.children import ChildError
@@ -31,6 +32,7 @@ from shadowserve.services.shadow.pool import (
 from shadowserve.store import mirror
 from shadowserve.store.catalog import Catalog, Release
 from shadowserve.store.replicas import ModelNotice
+from shadowserve.store.scores import append_scores, scorer_fence
 from shadowserve.store.sql import among, quoted
 from shadowserve.store.tables import PREDICTIONS, SCORES, Store, scored_mark
 
@@ -40,6 +42,10 @@ _COLUMNS = (*ROW_COLUMNS, "prediction")
 _SCHEMA = pa.schema(map(PREDICTIONS.field, _COLUMNS))
 _MOST_WINDOWS = 8  # in memory at once
 _LONGEST_PAUSE = 10.0
+
+
+class ScoredElsewhereError(StoreError):
+    """Another process has committed scores for the same rows first."""
 
 
 def lock_path(project: Project) -> Path:
@@ -64,7 +70,7 @@ class _Job:
 class Scorer:
     """For one machine's rows; by default, this one's. After an exception, make a new one.
 
-    If two ever score the same rows, one of them raises OvertakenError and commits nothing.
+    If two ever score the same rows, one of them raises ScoredElsewhereError and commits nothing.
     """
 
     def __init__(self, project: Project, source: str | None = None) -> None:
@@ -89,7 +95,11 @@ class Scorer:
         sealed, releases = self._store.sealed(self._source), self._releases()
         self._update_jobs(mirror.shares_by_model(releases), sealed)
         while True:
-            is_reading = self._read(sealed)
+            try:
+                is_reading = self._read(sealed)
+            except DamageError:  # perhaps only a file that `erase` has just replaced
+                self._store.predictions.refresh()
+                is_reading = self._read(sealed)
             self._dispatch()
             working = [job.work for job in self._jobs.values() if job.work is not None]
             if not working and not is_reading:
@@ -207,21 +217,21 @@ class Scorer:
         _count(job, scored, self._store.catalog)
         self._keep(job, job.rows[len(scored.rows) :])
 
+    def _append(self, moved: list[_Job]) -> None:
+        scores = self._store.scores
+        jobs = {scored_mark(self._source, job.model): job for job in moved}
+        if any((scores.mark(name) or 0) != (job.committed or 0) for name, job in jobs.items()):
+            raise ScoredElsewhereError("Another process has scored these rows.")
+        rows = pa.concat_tables([SCORES.empty_table(), *self._results])
+        marks = {name: job.position for name, job in jobs.items()}
+        append_scores(scores, self._store.predictions, rows, marks, scorer_fence(self._source))
+
     def _commit(self) -> None:
         moved = [job for job in self._jobs.values() if job.position != (job.committed or 0)]
         if moved:
             self._store.exchange()  # a challenger is recorded when it first loads
-            scores = self._store.scores
-            marks = {scored_mark(self._source, job.model): job for job in moved}
-            with scores.writing():
-                scores.refresh()
-                # On one machine, the scorer's lock has seen to this.
-                if scores.bucket and any(
-                    (scores.mark(name) or 0) != (job.committed or 0) for name, job in marks.items()
-                ):
-                    raise OvertakenError("Another machine has scored these rows.")
-                rows = pa.concat_tables([SCORES.empty_table(), *self._results])
-                scores.append(rows, {name: job.position for name, job in marks.items()})
+            with self._store.scores.writing():
+                self._store.scores.retrying(partial(self._append, moved))
             self._results.clear()
         for job in self._jobs.values():
             job.committed = job.notice.scored = job.position
