@@ -9,13 +9,14 @@ from msgspec import Raw
 
 from shadowserve.jsontext import standard_json
 from shadowserve.services.gateway import limits
-from shadowserve.services.gateway.replies import Headers, RequestError
+from shadowserve.services.gateway.replies import Headers, RequestError, overloaded
 
 _TEXT = msgspec.json.Decoder(str).decode
 _SHORT_BYTES = 8192
 
 
-def inflate(body: bytes, headers: Headers) -> bytes:
+def inflate(body: bytes, headers: Headers, room: int) -> bytes:
+    """Decompress a body. `room` is how many bytes the worker can still hold."""
     encoding = headers[b"content-encoding"].strip().lower()
     # Some Java clients name the character set here.
     if encoding in (b"identity", b"utf-8", b""):
@@ -24,11 +25,13 @@ def inflate(body: bytes, headers: Headers) -> bytes:
         raise RequestError(415, "The Content-Encoding must be gzip or deflate.")
     inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
     try:
-        inflated = inflater.decompress(body, limits.BODY_BYTES + 1)
+        inflated = inflater.decompress(body, min(max(room, 0), limits.BODY_BYTES) + 1)
     except zlib.error:
         inflated = b""
     if len(inflated) > limits.BODY_BYTES:
         raise RequestError(413, f"The body is larger than the limit of {limits.BODY_BYTES >> 20} MB once decompressed.")
+    if len(inflated) > room:
+        raise overloaded()
     if not inflater.eof or inflater.unused_data:
         raise RequestError(400, f"The body is not one whole {encoding.decode()} stream.")
     return inflated

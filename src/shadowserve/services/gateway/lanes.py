@@ -70,9 +70,13 @@ class Lane:
         while self._arrived.wait():
             self._arrived.clear()
             while self._queue:
-                replies = [(ticket, reply) for ticket, reply in self._turn(iter(self._next, None)) if ticket.claim()]
-                with suppress(RuntimeError):  # the loop has closed
-                    self._loop.call_soon_threadsafe(self._deliver, replies)
+                self._take_turn()
+
+    def _take_turn(self) -> None:
+        """A function of its own, so that an idle thread keeps no request's body alive."""
+        replies = [(ticket, reply) for ticket, reply in self._turn(iter(self._next, None)) if ticket.claim()]
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._deliver, replies)
 
     def _waited(self, ticket: Ticket) -> None:
         with self._taking:

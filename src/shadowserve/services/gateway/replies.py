@@ -28,6 +28,10 @@ class RequestError(Exception):
         self.reply: Reply = (status, JSON + _FURTHER.get(status, b"") + headers, encode({"error": message, **more}))
 
 
+def overloaded() -> RequestError:
+    return RequestError(503, "The gateway is overloaded. Try again shortly.")
+
+
 def reply_for(error: Exception) -> Reply:
     if isinstance(error, RequestError):
         return error.reply

@@ -13,7 +13,7 @@ from shadowserve import times
 from shadowserve.project import Project, store_address
 from shadowserve.services import logs, notices
 from shadowserve.services.children import Child, ChildError, Limits
-from shadowserve.services.gateway import metrics
+from shadowserve.services.gateway import listener, metrics
 from shadowserve.services.gateway.connection import Traffic
 from shadowserve.services.gateway.endpoint import Endpoint
 from shadowserve.services.gateway.labelling import Labeller
@@ -33,6 +33,7 @@ class Worker:
 
     def __init__(self, project: Project) -> None:
         os.umask(0o077)
+        most_connections = listener.raise_file_limit()
         # A thread with a large batch must let the event loop in soon.
         sys.setswitchinterval(0.0005)
         self._project, self._data, self._gateway = project, project.data, os.getppid()
@@ -43,6 +44,7 @@ class Worker:
         self.roster.refresh()
         routes = Routes(self)
         self.traffic = Traffic(routes, routes.refused)
+        listener.install(self.traffic, most_connections)
         gc.freeze()
         chores = (
             (self.journal.tend, _SYNC_SECONDS),
