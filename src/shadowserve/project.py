@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import stat
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -30,13 +31,37 @@ def store_address() -> str | None:
     return address or None
 
 
+def file_status(path: Path) -> os.stat_result | None:
+    """None only if nothing has this name.
+
+    `Path.exists`, `is_dir` and `glob` also take a denied permission, a failing disk and a broken link for an
+    absence. Here they raise ProjectError.
+    """
+    try:
+        try:
+            path.lstat()
+        except FileNotFoundError, NotADirectoryError:
+            return None
+        return path.stat()
+    except OSError as error:
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: Path, error: OSError) -> ProjectError:
+    return ProjectError(f"{path} cannot be read: {error.strerror}.")
+
+
+def _is_folder(path: Path) -> bool:
+    return (status := file_status(path)) is not None and stat.S_ISDIR(status.st_mode)
+
+
 @dataclass(frozen=True)
 class Project:
     root: Path
     own_data: Path | None = None  # in place of what the environment says
 
     def __post_init__(self) -> None:
-        if not self.root.is_dir():
+        if not _is_folder(self.root):
             raise ProjectError(f"There is no project folder {self.root}. Make one with: shadowserve init")
 
     @property
@@ -65,10 +90,14 @@ class Project:
         return folder
 
     def settings_files(self, folder: str) -> dict[str, list[Path]]:
-        """The YAML files in services/ or eval/, by endpoint."""
+        """The YAML files in services/ or eval/, by endpoint. Raises ProjectError if the folder cannot be listed."""
+        try:
+            paths = sorted((self.root / folder).iterdir()) if _is_folder(self.root / folder) else []
+        except OSError as error:
+            raise _unreadable(self.root / folder, error) from None
         files: dict[str, list[Path]] = {}
-        for path in sorted((self.root / folder).glob("[!.]*")):
-            if path.suffix in _YAML:
+        for path in paths:
+            if path.suffix in _YAML and not path.name.startswith("."):
                 files.setdefault(path.stem, []).append(path)
         return files
 
@@ -77,13 +106,13 @@ class Project:
 
     def _settings_file(self, folder: str, endpoint: str) -> Path | None:
         _check_name(endpoint, "An endpoint")
-        paths = [path for suffix in _YAML if (path := self.root / folder / f"{endpoint}{suffix}").exists()]
+        paths = [path for suffix in _YAML if file_status(path := self.root / folder / f"{endpoint}{suffix}")]
         if len(paths) > 1:
             raise ProjectError(f"{folder}/ has both {endpoint}.yaml and {endpoint}.yml. Keep one.")
         return next(iter(paths), None)
 
     def check_root(self, lead: str = "") -> None:
-        if not (self.root / "services").is_dir():
+        if not _is_folder(self.root / "services"):
             raise ProjectError(
                 f"{lead}{self.root.resolve()} has no services/. Run this in your project's folder, "
                 "or name that with --project. To make one: shadowserve init"
@@ -131,7 +160,7 @@ class Project:
     def bundle(self, model: str) -> Path:
         """The folder of `name:version`."""
         name, _, version = model.partition(":")
-        if re.fullmatch(NAME, name) and version.isdecimal() and (self.model_folder(name) / version).is_dir():
+        if re.fullmatch(NAME, name) and version.isdecimal() and _is_folder(self.model_folder(name) / version):
             return self.model_folder(name) / version
         known = [f"{path.parts[-3]}:{path.parts[-2]}" for path in sorted(self.root.glob("models/*/[0-9]*/model.yaml"))]
         raise ProjectError(f'There is no model "{model}" in {self.root / "models"}. The models are: {listing(known)}.')

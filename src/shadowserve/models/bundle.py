@@ -14,13 +14,24 @@ from shadowserve.errors import BundleError, ModelError
 from shadowserve.models import golden
 from shadowserve.models.formats import read_bytes, read_model
 from shadowserve.models.front_end import ModelFile, Setup
-from shadowserve.models.manifest import GOLDEN, MANIFEST, TOKENIZER, Manifest, Recipe, read_manifest, sha256
+from shadowserve.models.manifest import (
+    GOLDEN,
+    MANIFEST,
+    TOKENIZER,
+    Manifest,
+    Recipe,
+    is_file,
+    read_manifest,
+    reading_bundle,
+    sha256,
+)
 from shadowserve.models.media import NetworkSteps
 from shadowserve.models.model import Model
 from shadowserve.models.preprocessing.build import needed_inputs
 from shadowserve.models.preprocessing.steps import Preprocessing
 from shadowserve.models.vectors import spread
 from shadowserve.placement import Placement
+from shadowserve.project import file_status
 
 
 def load(path: str | os.PathLike[str], inputs: Sequence[str] | None = None, device: str = "auto") -> Model:
@@ -33,12 +44,13 @@ def load(path: str | os.PathLike[str], inputs: Sequence[str] | None = None, devi
 
 
 def load_placed(path: Path, placement: Placement, inputs: Sequence[str] | None = None) -> Model:
-    if not path.exists():
+    if file_status(path) is None:
         raise BundleError(f"There is no bundle or model file at {path}.")
     if path.is_dir() and inputs is not None:
         raise BundleError("--inputs is for a bare model file. A bundle already names its inputs.")
     if path.is_dir():
-        model = _load_bundle(path, placement)
+        with reading_bundle(path):
+            model = _load_bundle(path, placement)
     else:
         model = bare_model(read_model(read_bytes(path), path.name, Setup(placement=placement)), path.name, inputs)
     model.path = path
@@ -69,7 +81,7 @@ def bare_model(file: ModelFile, name: str, inputs: Sequence[str] | None = None) 
 
 
 def _beside(folder: Path, file: str, digest: str, what: str) -> bytes:
-    content = (folder / file).read_bytes() if (folder / file).is_file() else b""
+    content = (folder / file).read_bytes() if is_file(folder / file) else b""
     if sha256(content) != digest:
         raise BundleError(f"{what} changed or removed after packing. Restore {folder / file}.")
     return content

@@ -23,7 +23,7 @@ from shadowserve.monitoring import drift, flow
 from shadowserve.monitoring.decay import ORDER, Decay, start_of_latest
 from shadowserve.monitoring.findings import LEVEL, Finding
 from shadowserve.names import plain
-from shadowserve.project import Project
+from shadowserve.project import Project, file_status
 from shadowserve.services import fleet
 from shadowserve.store.alerts import Alerts, RowCounts
 from shadowserve.store.survey import Scope, Survey, survey
@@ -118,7 +118,7 @@ class _Checker:
         rules, champion = plan.settings.monitor, rows.models[0]
         folder = self._project.bundle(champion.name)
         requests = connection.execute("SELECT encode(features), entity FROM requests").fetchall()
-        has_reference = (folder / REFERENCE).exists()
+        has_reference = file_status(folder / REFERENCE) is not None
         if not has_reference or len(requests) < drift.FEWEST_ROWS or rows.units is not None:
             few = f"there are under {drift.FEWEST_ROWS} rows" if rows.units is None else "its requests have candidates"
             why = few if has_reference else f"{champion.name} was packed without --sample"

@@ -64,6 +64,8 @@ def run_pass(project: Project, only: Sequence[str], url: str | None, now: int | 
         store = sealed_store(project)
         alerts = fetch_alerts(project.data)
         names = list(dict.fromkeys(only)) or project.endpoints()
+        if not names:
+            project.check_root()  # a missing services/ must not resolve every alert
         moment = times.to_datetime(now)
         results = dict(check_endpoints(project, store, names, alerts, now))
         results |= {} if only else {one.endpoint: Checked() for one in alerts.open if one.endpoint not in results}

@@ -8,9 +8,9 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shadowserve.errors import ShadowserveError
+from shadowserve.errors import BundleError, ShadowserveError
 from shadowserve.placement import ON_CPU
-from shadowserve.project import Project
+from shadowserve.project import Project, file_status
 from shadowserve.store.catalog import Catalog, EndpointRecord, Release
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ class Prospects:
     def __init__(self, project: Project, catalog: Catalog) -> None:
         self._project, self._catalog = project, catalog
         self._planned: dict[str, EndpointRecord] = {}
+        self._changes: dict[str, int] = {}
 
     @cached_property
     def _load(self) -> Load:
@@ -42,8 +43,19 @@ class Prospects:
         return Planner(self._project, self._catalog, self._load)
 
     def changed_at(self, model: str) -> int:
-        folder = self._project.bundle(model)
-        return _changed_at([folder.parent, folder, *folder.iterdir()])
+        """When a bundle last changed, in nanoseconds. Raises ShadowserveError if it cannot be read."""
+        from shadowserve.models.manifest import GOLDEN, TOKENIZER, is_file, read_manifest, reading_bundle
+
+        if model not in self._changes:
+            folder = self._project.bundle(model)
+            with reading_bundle(folder):
+                file = folder / read_manifest(folder).file
+                if not is_file(file):
+                    raise BundleError(f"There is no model file {file}.")
+                for path in filter(is_file, (file, folder / GOLDEN, folder / TOKENIZER)):
+                    path.open("rb").close()
+                self._changes[model] = _changed_at([folder.parent, folder, *folder.iterdir()])
+        return self._changes[model]
 
     def _served_after(self, endpoint: str, moment: int) -> bool:
         return moment + _CLOCK_TICK < self._catalog.last_good_read_at(endpoint)
@@ -51,8 +63,8 @@ class Prospects:
     def _is_current(self, release: Release) -> bool:
         root, name = self._project.root, release.endpoint
         try:
-            files = [self._project.service_file(name), root / "services", *root.glob("eval")]
-            changes = [_changed_at([*files, *root.glob(f"eval/{name}.y*ml")])]
+            files = [self._project.service_file(name), root / "services", *filter(file_status, [root / "eval"])]
+            changes = [_changed_at([*files, *self._project.settings_files("eval").get(name, ())])]
             changes += (
                 self.changed_at(role.model) for role in (release.champion, *release.split, *release.challengers)
             )

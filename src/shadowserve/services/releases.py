@@ -52,6 +52,18 @@ def on_device(project: Project, device: str | None) -> Load:
     return lambda name, placement: fit.load_bundle(project, name, placement if device is None else Placement(device))
 
 
+def _may_lack_inputs(challenger: str, redact: Sequence[str], earlier: Release | None) -> bool:
+    """Whether a challenger whose bundle cannot be read might need a redacted field.
+
+    It does not if an earlier release mirrored rows to it while redacting the same fields. Otherwise it is sent no
+    rows, because it would take a redacted input for a missing value, and give a wrong score with no error.
+    """
+    checked: Sequence[str] = ()
+    if earlier is not None and any(role.model == challenger and role.share for role in earlier.challengers):
+        checked = earlier.redact
+    return not set(map(plain, redact)) <= set(map(plain, checked))
+
+
 class Planner:
     """Without `load`, models are checked on the CPU, which leaves a GPU to the gateway."""
 
@@ -75,14 +87,26 @@ class Planner:
                 inputs[challenger.model] = [
                     spec.name for spec in read_manifest(self.project.bundle(challenger.model)).recipe.inputs
                 ]
+        unread = [one.model for one in service.challengers if one.model not in inputs]
+        earlier = self.catalog.last_good(name) if unread else None
+        fields = {field for own in inputs.values() for field in own}
+        if earlier is not None and any(
+            role.model in unread for role in (earlier.champion, *earlier.split, *earlier.challengers)
+        ):
+            # Callers still send that challenger's inputs, and the champion must not take them for misspellings.
+            fields.update(earlier.fields)
+        paused = [model for model in unread if _may_lack_inputs(model, service.redact, earlier)]
         release = Release(
             endpoint=name,
             champion=Role(champion.name, threshold),
-            challengers=tuple(Role(one.model, one.threshold, one.sample) for one in service.challengers),
+            challengers=tuple(
+                Role(one.model, one.threshold, 0.0 if one.model in paused else one.sample)
+                for one in service.challengers
+            ),
             split=tuple(Role(one.model, one.threshold, one.share) for one in service.split),
             entity=service.entity,
             segments=self._segments(name),
-            fields=tuple(sorted({field for fields in inputs.values() for field in fields})),
+            fields=tuple(sorted(fields)),
             redact=service.redact,
             keep_days=service.keep_days,
             best_effort=service.logging == "best-effort",
@@ -95,7 +119,7 @@ class Planner:
                 raise ProjectError(f'"{needed[0]}" cannot be redacted: {model} is scored from the log, and needs it.')
         loaded = self._checked(release, endpoint, models)
         remotes = [fit.remote_record(*item) for item in service.remotes().items()]
-        return replace(loaded, absent=any(one.model not in inputs for one in service.challengers), remotes=remotes)
+        return replace(loaded, absent=bool(unread), remotes=remotes)
 
     def _segments(self, name: str) -> tuple[str, ...]:
         """Copying these fields only makes evaluation quicker, so a mistake in eval/ never stops a release."""

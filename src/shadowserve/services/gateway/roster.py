@@ -3,9 +3,9 @@
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from shadowserve.errors import ShadowserveError
+from shadowserve.errors import ProjectError, ShadowserveError
 from shadowserve.models.model import Model
 from shadowserve.placement import Placement
 from shadowserve.project import Project
@@ -39,6 +39,7 @@ class Roster:
         self._planner = Planner(project, self._catalog, self._load)
         self._absent: set[str] = set()
         self.entries: dict[str, Entry] = {}
+        self.problem: str | None = None  # why services/ cannot be listed
 
     def _load(self, name: str, placement: Placement) -> Model:
         """Endpoints share a model for as long as its files stay as they were."""
@@ -49,14 +50,31 @@ class Roster:
         return self._models[key][1]
 
     def _signatures(self) -> dict[str, list[object]]:
-        signatures: dict[str, list[object]] = {}
-        for folder in ("services", "eval"):
-            for name, paths in self._project.settings_files(folder).items():
-                if folder == "services" or name in signatures:
-                    signatures.setdefault(name, []).extend(map(_stamp, paths))
-        return signatures
+        """Raises ProjectError if services/ is missing or cannot be listed."""
+        if not (services := self._project.settings_files("services")):
+            self._project.check_root()
+        try:
+            evaluations = self._project.settings_files("eval")
+        except ProjectError:  # a fault in eval/ never stops a release
+            evaluations = {}
+        return {name: list(map(_stamp, (*paths, *evaluations.get(name, ())))) for name, paths in services.items()}
 
     def refresh(self) -> None:
+        """An endpoint is removed only when services/ can be listed and lacks its file."""
+        try:
+            self._follow_files()
+        except ProjectError as error:
+            if str(error) != self.problem:
+                log.error("endpoints cannot be listed", reason=str(error))
+            self.problem, self._absent = str(error), set()
+            # With no signature, each file is read again as soon as the folder is back.
+            self.entries = {
+                name: replace(entry, problem=self.problem, signature=None) for name, entry in self.entries.items()
+            }
+        else:
+            self.problem = None
+
+    def _follow_files(self) -> None:
         signatures = self._signatures()
         changed = [
             name
@@ -96,9 +114,10 @@ class Roster:
         if problem != old.problem:
             log.error("release refused", endpoint=name, reason=problem.split("\n")[0])
         endpoint = old.endpoint
-        if endpoint is None and (release := self._catalog.last_good(name)) is not None:
+        if endpoint is None:
             try:
-                endpoint = self._build(self._planner.restore(release))
+                if (release := self._catalog.last_good(name)) is not None:
+                    endpoint = self._build(self._planner.restore(release))
             except Exception as error:
                 problem += f"\nThe last good release cannot be loaded either: {_describe(error, name)}"
         return Entry(

@@ -104,6 +104,8 @@ class Routes:
 
     def _endpoint(self, name: str, release: str | None = None) -> Endpoint:
         entry = self._worker.roster.entries.get(name)
+        if entry is None and self._worker.roster.problem is not None:
+            raise RequestError(503, "The endpoints cannot be listed; `shadowserve status` says why.")
         if entry is None:
             raise RequestError(404, f'There is no endpoint "{name[:100]}".')
         if entry.endpoint is None:
