@@ -1,7 +1,6 @@
 """The fields of some rows as columns that rules can name, and as points between which distances mean something."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from shadowserve.jsontext import Row, by_field
 from shadowserve.models.core.words import Words
 from shadowserve.models.inputs import Input, to_number
 from shadowserve.names import as_text
+from shadowserve.store.field_counts import field_counts
 
 _MOST_CATEGORIES = 30
 _MOST_FIELDS = 300
@@ -87,11 +87,10 @@ def columns(fields: Fields, inputs: Sequence[Input]) -> list[Column]:
 
 
 def sent_fields(rows: Sequence[Row], inputs: Sequence[Input]) -> Fields:
-    """The commonest fields that were sent, and every tensor."""
-    counts = Counter(name for keys, count in Counter(map(tuple, rows)).items() for name in keys * min(count, 100))
-    return of_rows(
-        rows, dict(counts.most_common(_MOST_FIELDS)) | {one.name: 0 for one in inputs if one.type == "tensor"}
-    )
+    """The commonest fields that were sent, and every tensor. Of those that only one row has, the inputs."""
+    counts, known = field_counts(rows), {one.name for one in inputs}
+    names = [name for name, count in counts.most_common(_MOST_FIELDS) if count > 1 or name in known]
+    return of_rows(rows, dict.fromkeys([*names, *(one.name for one in inputs if one.type == "tensor")]))
 
 
 def _tensors(sent: NDArray[Any], spec: Input) -> Numbers:

@@ -12,7 +12,7 @@ from shadowserve.files.writing import write_table, write_workbook
 from shadowserve.insight.cases import Cases
 from shadowserve.models.inputs import Input
 from shadowserve.names import plain
-from shadowserve.store.field_types import Fields
+from shadowserve.store.field_types import OTHER_FIELDS, Fields
 
 
 def _save_pictures(cases: Cases, field: str, folder: Path, prefix: int) -> None:
@@ -32,12 +32,16 @@ def _save_pictures(cases: Cases, field: str, folder: Path, prefix: int) -> None:
 def write_sheet(cases: Cases, inputs: Sequence[Input], path: Path) -> None:
     for index, spec in enumerate(one for one in inputs if one.type == "image"):
         _save_pictures(cases, spec.name, path.with_name(f"{path.stem}-pictures"), index + 1)
-    fields = Fields()
+    fields = Fields([spec.name for spec in inputs])
     sent = fields.read(list(map(msgspec.json.encode, cases.fields)))
     columns = {"id": pa.array(cases.ids, pa.string()), "label": pa.nulls(len(cases), pa.string())}
-    for name, column in zip(fields.types(), fields.columns(sent), strict=True):
-        is_taken = plain(name) in ("", *map(plain, OWN_COLUMNS)) or name.startswith("feature:")
-        columns[f"feature:{name}" if is_taken else name] = column
+    fields.settle([sent])
+    others = [OTHER_FIELDS] if fields.has_others else []
+    taken = {"", *map(plain, (*OWN_COLUMNS, *others))}
+    names = [
+        f"feature:{name}" if plain(name) in taken or name.startswith("feature:") else name for name in fields.types
+    ]
+    columns.update(zip((*names, *others), fields.columns(sent), strict=True))
     if "probability" in cases.columns:
         columns["selection_probability"] = pa.array(cases.columns["probability"])
     batch = pa.record_batch(columns)

@@ -2,22 +2,26 @@
 
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 
 import duckdb
 import msgspec
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shadowserve.files.writing import write_table
 from shadowserve.jsontext import Row, decode_features
 from shadowserve.store.catalog import EndpointRecord, ModelRecord
-from shadowserve.store.field_types import Fields
+from shadowserve.store.field_types import OTHER_FIELDS, Fields, Sent
 from shadowserve.store.queries import Results, endpoint_views, rows_at_once
 from shadowserve.store.sql import spill_folder
 from shadowserve.store.tables import Store
 
 _BATCH_ROWS = 20_000
+_BATCH_BYTES = 96 << 20  # of requests
 _PREFIXES = ("feature:", "score:", "error:", "prediction:", "embedding:")
 
 
@@ -63,7 +67,21 @@ def export(
             source += results.join
         columns |= {"release": "answers.release", "assigned": "answers.assigned"}
         source += " ORDER BY answers.received, answers.source, answers.sequence"
-        return write_with_fields(connection, columns, source, path, advance)
+        return write_with_fields(connection, columns, source, path, advance, inputs=logged_inputs(store, endpoint))
+
+
+def logged_inputs(store: Store, endpoint: EndpointRecord) -> set[str]:
+    """The inputs of every model that the endpoint has had."""
+    return {field for release in store.catalog.releases_of(endpoint.name).values() for field in release.fields}
+
+
+def _within_size(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """A batch is sized by the log's first requests, and later ones may be far larger. They are its last column."""
+    for batch in batches:
+        sizes = np.cumsum(pc.binary_length(batch.columns[-1]))
+        starts = np.flatnonzero(np.diff(sizes // _BATCH_BYTES, prepend=-1)).tolist()
+        for start, end in pairwise([*starts, len(batch)]):
+            yield batch[start:end]
 
 
 def write_with_fields(
@@ -73,35 +91,51 @@ def write_with_fields(
     path: Path,
     advance: Callable[[int], None],
     rewrite: Callable[[Iterable[Row]], Iterable[Row]] | None = None,
+    inputs: Collection[str] = (),
 ) -> int:
-    """Write some columns of SQL, and then a column for each field of the rows named `answers` in `source`."""
+    """Write some columns of SQL, and then the fields of the rows named `answers` in `source`.
+
+    The fields in `inputs` have a column each, however rare they are.
+    """
     count, folder = rows_at_once(connection, _BATCH_ROWS), spill_folder(connection)
     reader = connection.sql(f"SELECT {', '.join(columns.values())}, answers.features FROM {source}").to_arrow_reader(
         count
     )
     types = dict(zip(columns, reader.schema.types, strict=False))
-    fields = Fields()
+    fields = Fields(inputs)
     # A field's type is known only once every row has been seen, so the rows wait on the disk.
     with tempfile.TemporaryFile(dir=folder) as waiting:
         batches = 0
-        for batch in reader:
+        for batch in _within_size(reader):
             documents = batch.columns[-1].to_pylist()
             if rewrite is not None:
                 documents = list(map(msgspec.json.encode, rewrite(map(decode_features, documents))))
             pickle.dump((batch.columns[:-1], fields.read(documents)), waiting)
             batches += 1
-        # A field that looks like one of our own columns is set apart too.
-        taken = {"", *(name.casefold() for name in columns)}
-        for name, kind in fields.types().items():
-            collides = name.casefold() in taken or name.casefold().startswith(_PREFIXES)
-            types[f"feature:{name}" if collides else name] = kind
-        schema = pa.schema(types)
 
-        def typed() -> Iterator[pa.RecordBatch]:
+        def stored() -> Iterator[tuple[list[pa.Array], Sent]]:
             waiting.seek(0)
             for _ in range(batches):
-                own, sent = pickle.load(waiting)
-                yield pa.record_batch([*own, *fields.columns(sent)], schema=schema)
-                advance(len(own[0]))
+                yield pickle.load(waiting)
+
+        fields.settle(sent for _, sent in stored())
+        others = {OTHER_FIELDS: pa.string()} if fields.has_others else {}
+        # A field that looks like one of our own columns is set apart too.
+        taken = {"", *others, *(name.casefold() for name in columns)}
+        for name, kind in fields.types.items():
+            collides = name.casefold() in taken or name.casefold().startswith(_PREFIXES)
+            types[f"feature:{name}" if collides else name] = kind
+        schema = pa.schema(types | others)
+
+        def typed() -> Iterator[pa.RecordBatch]:
+            for own, sent in stored():
+                start = 0
+                for part in fields.parts(sent):
+                    rows = len(part.documents)
+                    yield pa.record_batch(
+                        [*(one.slice(start, rows) for one in own), *fields.columns(part)], schema=schema
+                    )
+                    advance(rows)
+                    start += rows
 
         return write_table(path, schema, typed())
