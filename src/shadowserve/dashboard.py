@@ -17,7 +17,7 @@ from shadowserve.project import Project
 from shadowserve.report import pages
 from shadowserve.report.html import report_page
 from shadowserve.services import notices, status
-from shadowserve.services.gateway.access import is_direct
+from shadowserve.services.gateway.access import looks_local
 from shadowserve.store.alerts import fetch_alerts
 from shadowserve.store.integrity import health
 from shadowserve.store.tables import Store
@@ -26,6 +26,7 @@ from shadowserve.workflows import endpoint_insights, evaluate_endpoint
 
 _WINDOWS = {"Last hour": "1h", "24 hours": "24h", "7 days": "7d", "30 days": "30d", "All": None}
 _HEADERS = {"Cache-Control": "no-store", "X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff"}
+_NOT_LOCAL = "This call appears to come from another machine, a proxy or another site's page. Use an SSH tunnel."
 _AT_ONCE = 2  # evaluations
 
 
@@ -86,11 +87,12 @@ class _Pages:
     def route(self, path: str, render: Callable[[Request, str | None], str]) -> Route:
         def answer(request: Request) -> Response:
             peer = request.client.host if request.client else ""
-            if not is_direct(dict(request.headers.raw), peer):
-                return PlainTextResponse("Only direct calls from this machine are answered.", 403, _HEADERS)
-            if (name := request.path_params.get("name")) is not None and name not in self._project.endpoints():
-                return PlainTextResponse("There is no such endpoint.", 404, _HEADERS)
+            if not looks_local(dict(request.headers.raw), peer):
+                return PlainTextResponse(_NOT_LOCAL, 403, _HEADERS)
             try:
+                if (name := request.path_params.get("name")) is not None and name not in self._project.endpoints():
+                    self._project.check_root()
+                    return PlainTextResponse("There is no such endpoint.", 404, _HEADERS)
                 parse_since(since := request.query_params.get("since") or None)
                 return HTMLResponse(render(request, since), headers=_HEADERS)
             except ShadowserveError as error:

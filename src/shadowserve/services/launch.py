@@ -84,7 +84,8 @@ def serve(project: Project, host: str, port: int, workers: int, tls: Tls | None)
     )
     if not is_loopback(address) and not configured_keys():
         print(
-            "No keys are set, so only this machine will be answered. See SHADOWSERVE_PREDICT_KEYS.",
+            "No keys are set, so only programs on this machine will be answered. That includes a proxy, "
+            "and whoever can reach it. See SHADOWSERVE_PREDICT_KEYS.",
             file=sys.stderr,
             flush=True,
         )

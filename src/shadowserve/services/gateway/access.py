@@ -1,4 +1,7 @@
-"""Who may call: the holder of a key with the right or, where there are no keys, this machine alone."""
+"""Who may call: the holder of a key with the right or, where there are no keys, any program on this machine.
+
+A proxy on this machine is such a program, so a gateway behind one needs keys.
+"""
 
 import hashlib
 import ipaddress
@@ -16,7 +19,10 @@ _FORWARDING = frozenset(
     b"forwarded via x-forwarded-for x-forwarded-host x-forwarded-proto x-forwarded-server x-real-ip "
     b"x-client-ip true-client-ip cf-connecting-ip x-envoy-external-address".split()
 )
-_ADVICE = "To serve other callers, set SHADOWSERVE_PREDICT_KEYS, SHADOWSERVE_LABEL_KEYS and SHADOWSERVE_READ_KEYS."
+_NOT_LOCAL = (
+    "The gateway has no keys, and this call appears to come from another machine, a proxy or another site's page. "
+    "To serve such callers, set SHADOWSERVE_PREDICT_KEYS, SHADOWSERVE_LABEL_KEYS and SHADOWSERVE_READ_KEYS."
+)
 
 
 @lru_cache(256)
@@ -36,8 +42,12 @@ def _names_this_machine(authority: bytes) -> bool:
         return False
 
 
-def is_direct(headers: Headers, peer: str) -> bool:
-    """Whether a request came from this machine, through no proxy, and not from a web page of another site."""
+def looks_local(headers: Headers, peer: str) -> bool:
+    """Whether a request came from this machine, with no sign of a proxy or of a web page of another site.
+
+    A proxy or tunnel on this machine that adds no forwarding header, such as nginx with a plain `proxy_pass`,
+    leaves no sign. Whoever can reach it passes.
+    """
     host = headers.get(b"host", b"localhost")
     origin = headers.get(b"origin")
     is_foreign = origin is not None and origin.partition(b"://")[2] != host
@@ -61,8 +71,8 @@ class Access:
     def check(self, rights: tuple[Right, ...], headers: Headers, peer: str) -> None:
         """Raises RequestError unless the caller has one of the rights."""
         if not self._keys:
-            if not is_direct(headers, peer):
-                raise RequestError(403, f"Without keys, only direct calls from this machine are answered. {_ADVICE}")
+            if not looks_local(headers, peer):
+                raise RequestError(403, _NOT_LOCAL)
             return
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         held = self._keys.get(hashlib.sha256(key.strip()).digest()) if scheme.lower() == b"bearer" else None
