@@ -122,22 +122,22 @@ REQUESTS = {
 
 
 @pytest.mark.parametrize("make", REQUESTS.values(), ids=REQUESTS)
-def test_the_limit_on_headers_is_exact_however_the_bytes_arrive(gateway, make):
+def test_the_limit_on_headers_is_exact_however_the_bytes_arrive(limited, make):
     small = HEAD + LENGTH + BODY
     for size, expected in ((LIMIT, [200, 200]), (LIMIT + 1, [431]), (200_000, [431])):
         sent = make(size)
         cut = sent.rindex(b"\r\n\r\n") + 2
-        assert statuses(exchange(gateway, small + sent + small)) == [200, *expected]
-        assert statuses(exchange(gateway, sent[:20_000], sent[20_000:cut], sent[cut:] + small)) == expected
+        assert statuses(exchange(limited, small + sent + small)) == [200, *expected]
+        assert statuses(exchange(limited, sent[:20_000], sent[20_000:cut], sent[cut:] + small)) == expected
 
 
-def test_a_body_and_the_framing_of_its_chunks_are_not_headers(gateway):
+def test_a_body_and_the_framing_of_its_chunks_are_not_headers(limited):
     body = BODY + b"\r\n" * 30_000
     chunks = b"".join(b"2\r\n%s\r\n" % body[at : at + 2].ljust(2) for at in range(0, len(body), 2))
     whole = b"Content-Length: %d\r\n\r\n%s" % (len(body), body)
     requests = [HEAD + whole, HEAD + UPGRADE + whole, HEAD + CHUNKED + chunks + b"0\r\n\r\n"]
     requests += [HEAD + UPGRADE + LENGTH + BODY] * 600
-    assert statuses(exchange(gateway, b"".join(requests))) == [200] * 603
+    assert statuses(exchange(limited, b"".join(requests))) == [200] * 603
 
 
 def test_bodies_count_as_decompressed_for_as_long_as_they_wait(limited, sockets):
