@@ -9,7 +9,9 @@ import sys
 import pyarrow.parquet
 import pytest
 
+from shadowserve.project import Project
 from shadowserve.store.field_counts import FieldCounts
+from shadowserve.workflows import endpoint_logbook
 
 from ..lending import ROW
 from ..support import run, run_json, write_service
@@ -92,3 +94,12 @@ def test_a_sheet_with_a_wide_row_stays_narrow_and_can_be_imported(project):
     assert next(csv.reader(lines)) == ["id", "label", *ROW, "other_fields", "selection_probability"]
     (project / "sheet.csv").write_text(os.linesep.join(line.replace(",,", ",1,", 1) for line in lines))
     assert run_json("labels", "loans", "sheet.csv", cwd=project)["joined"] == 30
+
+
+def test_a_sample_for_insights_shrinks_when_later_rows_are_far_wider_than_the_first(project, monkeypatch):
+    monkeypatch.setattr("shadowserve.insight.cases._MOST_BYTES", 1_000_000)
+    write_log(project, [ROW] * 200 + [ROW | {f"txn_{at}_{number}": 1 for number in range(200)} for at in range(800)])
+    with endpoint_logbook(Project(project), "loans", None) as book:
+        cases = book.cases(lowest := book.lowest(1000))
+    assert 150_000 < len(json.dumps(cases.fields)) < 375_000  # decoded, a request takes four times its size
+    assert cases.columns["key"].tolist() == lowest["key"][: len(cases)].tolist()

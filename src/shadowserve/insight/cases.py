@@ -23,6 +23,7 @@ from shadowserve.store.queries import Results, endpoint_views, request_bytes, ro
 from shadowserve.store.tables import Store
 
 _MOST_BYTES = 256 << 20  # of requests and embeddings, in one sample
+_LEEWAY = 1.5  # a sample that turns out this many times too large is read again, with fewer rows
 _JSON_TO_OBJECTS = 4  # how much larger a request is once decoded
 
 
@@ -81,8 +82,10 @@ class Logbook:
     def cases(self, columns: Batch, whole: bool = False) -> Cases:
         """The first of some rows: as many as memory allows, or else the `whole` of them."""
         keys = (columns["key"] if whole else columns["key"][: self._most_cases]).tolist()
-        if unread := [key for key in keys if key not in self._read]:
-            self._read_cases(unread)
+        unread = [key for key in keys if key not in self._read]
+        if unread and not self._read_cases(unread, is_bounded=not whole and len(keys) > 1):
+            self._most_cases = min(self._most_cases, len(keys) // 2)
+            return self.cases(columns)
         places = [place for place, key in enumerate(keys) if key in self._read]
         found = [self._read[keys[place]] for place in places]
         vectors = [case.embedding for case in found if case.embedding is not None]
@@ -105,7 +108,10 @@ class Logbook:
             width = (connection.execute(query).fetchall()[0][0] or 1024) if self._embeds else 0
             return int(_MOST_BYTES / (_JSON_TO_OBJECTS * request_bytes(connection) + 4 * width))
 
-    def _read_cases(self, keys: list[int]) -> None:
+    def _read_cases(self, keys: list[int], is_bounded: bool) -> bool:
+        """False if they are too large to keep. `_most_cases` goes by the log's first requests, which may mislead."""
+        found: dict[int, _Case] = {}
+        sizes: dict[int, int] = {}
         champion, served = Results(self.models[0].name, "shadow"), AsServed(self.inputs)
         embedding, shadow = (champion.column("embedding"), champion.join) if self._embeds else ("NULL", "")
         query = f"""SELECT key, epoch_us(answers.received), answers.sequence, id, features, {embedding}
@@ -115,11 +121,17 @@ class Logbook:
             count = rows_at_once(connection, 10_000)
             for batch in connection.sql(query).to_arrow_reader(count):
                 own_keys, received, sequences, ids, texts = (column.to_pylist() for column in batch.columns[:5])
+                sizes.update(zip(own_keys, map(len, texts), strict=True))
+                if is_bounded and _JSON_TO_OBJECTS * sum(sizes.values()) > _LEEWAY * _MOST_BYTES:
+                    self._most_cases = max(_MOST_BYTES * len(sizes) // (_JSON_TO_OBJECTS * sum(sizes.values())), 1)
+                    return False
                 vectors = batch[5].to_numpy(zero_copy_only=False) if self._embeds else [None] * len(batch)
                 orders, fields = zip(received, sequences, strict=True), served.rows(map(decode_features, texts))
                 for key, case in zip(own_keys, map(_Case, orders, ids, fields, vectors, strict=True), strict=True):
-                    if key not in self._read or case.order < self._read[key].order:  # the first answer to an id
-                        self._read[key] = case
+                    if key not in found or case.order < found[key].order:  # the first answer to an id
+                        found[key] = case
+        self._read |= found
+        return True
 
 
 @contextmanager
