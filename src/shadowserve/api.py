@@ -168,7 +168,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """What `shadowserve evaluate --json` prints, for an endpoint's name or a table's path.
 
-    `spark` is a SparkSession or a master's URL. A table takes `label`, `scores`, and the command's other options.
+    `spark` is a SparkSession or a master's URL. A table takes `label`, `scores`, and the command's other options,
+    such as `encoding`.
     """
     source = Target(os.fspath(target), project, since, True, spark, columns)
     return _plain(source.evaluate(by, gate, None, None if html is None else Path(html)).report.document())

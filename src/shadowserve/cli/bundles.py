@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from shadowserve.cli.common import JsonOption, ProjectOption, model_path, names, open_project, print_json, progress
+from shadowserve.cli.common import (
+    EncodingOption,
+    JsonOption,
+    ProjectOption,
+    model_path,
+    names,
+    open_project,
+    print_json,
+    progress,
+)
 from shadowserve.cli.starting import prepare_kernel
 from shadowserve.errors import DataError
 
@@ -64,6 +73,7 @@ def pack(
     ] = "fp32",
     device: DeviceOption = "auto",
     trained_until: Annotated[str | None, Option(help="The end of the training data; by default, now.")] = None,
+    encoding: EncodingOption = None,
     project: ProjectOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -94,6 +104,7 @@ def pack(
         device=device,
         tolerance=tolerance,
         trained_until=trained_until,
+        encoding=encoding,
         project=root,
         announce=(lambda _: None) if as_json else print,
     )
@@ -124,11 +135,12 @@ def inspect(
 @app.command()
 def predict(
     model: ModelArgument,
-    rows: Annotated[Path, Argument(help="CSV, TSV, Parquet, JSON Lines or xlsx.")],
+    rows: Annotated[Path, Argument(help="CSV, TSV, Parquet, JSON, JSON Lines or xlsx.")],
     output: Annotated[
         Path | None, Option("--output", "-o", help="A .csv or .parquet file; without it, CSV is printed.")
     ] = None,
     inputs: InputsOption = None,
+    encoding: EncodingOption = None,
     device: DeviceOption = "auto",
     project: ProjectOption = None,
     as_json: JsonOption = False,
@@ -142,7 +154,7 @@ def predict(
     if loaded.is_heavy and not as_json:
         print(f"Device: {loaded.site.device}, {loaded.site.reason}.", file=sys.stderr)
     with progress("Scoring") as advance:
-        scored = predict_file(loaded, rows, output, advance)
+        scored = predict_file(loaded, rows, output, advance, encoding)
     if as_json:
         print_json(
             {
@@ -168,6 +180,7 @@ def judge(
     rows: Annotated[Path, Argument(help="A table of other models' outputs.")],
     output: Annotated[Path, Option("--output", "-o", help="A .csv or .parquet file.")],
     column: Annotated[str | None, Option(help="The outputs, if the judge's input has another name.")] = None,
+    encoding: EncodingOption = None,
     device: DeviceOption = "auto",
     project: ProjectOption = None,
     as_json: JsonOption = False,
@@ -177,7 +190,7 @@ def judge(
 
     loaded = _load(model, project, None, device)
     with progress("Judging"):
-        count, failed = label_file(loaded, rows, column, output)
+        count, failed = label_file(loaded, rows, column, output, encoding)
     if as_json:
         print_json({"model": loaded.name, "rows": count, "failed": failed, "output": str(output)})
     else:

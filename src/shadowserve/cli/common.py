@@ -21,6 +21,9 @@ NoWaitOption = Annotated[bool, typer.Option("--no-wait", help="Do not score pend
 DatesOption = Annotated[
     Literal["day-first", "month-first"] | None, typer.Option(help="How to read a date such as 01/03/2026.")
 ]
+EncodingOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The encoding of text tables, such as cp1251; by default, detected.")
+]
 EngineOption = Annotated[Literal["local", "spark"], typer.Option(help="Where the work runs.")]
 MasterOption = Annotated[
     str | None, typer.Option(metavar="URL", help="Spark's master; by default spark-submit's, or this machine.")

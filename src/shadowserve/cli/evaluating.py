@@ -9,6 +9,7 @@ from typer import Argument, Option
 from shadowserve.cli import common
 from shadowserve.cli.common import (
     DatesOption,
+    EncodingOption,
     EngineOption,
     JsonOption,
     MasterOption,
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-TargetArgument = Annotated[str, Argument(help="An endpoint, or a table: CSV, TSV, Parquet, JSON Lines or xlsx.")]
+TargetArgument = Annotated[str, Argument(help="An endpoint, or a table: CSV, TSV, Parquet, JSON, JSON Lines or xlsx.")]
 Label = Annotated[list[str] | None, Option(metavar="COLUMN", help="Table: the labels, or a text's references.")]
 Scores = Annotated[
     list[str] | None, Option("--score", metavar="COLUMN", help="Table: a model's scores; the first is the champion.")
@@ -83,6 +84,7 @@ def evaluate(
     weight: Weight = None,
     time: Time = None,
     dates: DatesOption = None,
+    encoding: EncodingOption = None,
     engine: EngineOption = "local",
     master: MasterOption = None,
     project: ProjectOption = None,
@@ -105,6 +107,7 @@ def evaluate(
         weight=weight,
         time=time,
         dates=dates,
+        encoding=encoding,
         task=task,
         group=group,
         top=top,
@@ -152,6 +155,7 @@ def threshold(
     weight: Weight = None,
     time: Time = None,
     dates: DatesOption = None,
+    encoding: EncodingOption = None,
     engine: EngineOption = "local",
     master: MasterOption = None,
     project: ProjectOption = None,
@@ -174,6 +178,7 @@ def threshold(
         weight=weight,
         time=time,
         dates=dates,
+        encoding=encoding,
     )
     from shadowserve.eval.objectives import objective_from
 

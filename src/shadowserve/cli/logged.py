@@ -35,6 +35,7 @@ def labels(
     mapping: Annotated[list[str] | None, Option("--map", metavar="OLD=NEW", help="Translate a label.")] = None,
     source: Annotated[str | None, Option(help="Who or what made the labels; by default, the file's name.")] = None,
     dates: DatesOption = None,
+    encoding: common.EncodingOption = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Count, and store nothing.")] = False,
     undo: Annotated[str | None, Option(metavar="IMPORT", help="Take back one import's labels.")] = None,
     project: ProjectOption = None,
@@ -66,10 +67,11 @@ def labels(
             operations.show_imports(imports)
     else:
         with common.progress("Importing labels"):
-            origin = ", ".join(marked_source(TableFile(file, [id_column])) or file.name for file in files)
-            given = read_labels(
-                files, id_column, label_columns or ["label"], voter, record.task == "regression" and not mapping, dates
+            origin = ", ".join(
+                marked_source(TableFile(file, [id_column], encoding=encoding)) or file.name for file in files
             )
+            numeric = record.task == "regression" and not mapping
+            given = read_labels(files, id_column, label_columns or ["label"], voter, numeric, dates, encoding)
             imported = import_labels(
                 store,
                 record,

@@ -21,6 +21,7 @@ class TableOptions:
     weight: str | None = None
     time: str | None = None
     dates: DateOrder | None = None
+    encoding: str | None = None
     group: str | None = None
     top: int = 10
     iou: float = 0.5

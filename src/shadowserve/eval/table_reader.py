@@ -59,7 +59,8 @@ class TableReader:
         self.tables = {"answers": (file, self.plan)}
         self.home = file  # of the labels
         if options.labels is not None:
-            home = self.home = TableFile(options.labels, [options.label_column, self.id or "id"])
+            home = TableFile(options.labels, [options.label_column, self.id or "id"], encoding=options.encoding)
+            self.home = home
             label = home.require(options.label_column), "number" if self.is_numeric else "class"
             self.tables["given"] = home, {"id": (home.require(self.id or "id"), "id"), "label": label}
 

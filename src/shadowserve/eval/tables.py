@@ -137,7 +137,8 @@ def table_rows(
     amounts: Sequence[str] = (),
     cluster: Cluster | None = None,
 ) -> AbstractContextManager[Rows]:
-    file = TableFile(path, [options.label_column, *options.scores, options.id or "id"], refuses_total=True)
+    wanted = [options.label_column, *options.scores, options.id or "id"]
+    file = TableFile(path, wanted, refuses_total=True, encoding=options.encoding)
     return file_rows(file, options, by, amounts, cluster)
 
 

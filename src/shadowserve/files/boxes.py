@@ -72,9 +72,9 @@ def _from_coco(path: Path) -> Boxes:
     )
 
 
-def _from_table(path: Path) -> Boxes:
+def _from_table(path: Path, encoding: str | None) -> Boxes:
     """A line with an image and no box says that the image has none."""
-    file = TableFile(path, ["image", "class", "x1", "x"])
+    file = TableFile(path, ["image", "class", "x1", "x"], encoding=encoding)
     has_corners = file.find(*_CORNERS[2]) is not None
     sides = [
         file.find(*names) or file.require(names[0], "A box is x1, y1, x2, y2 or x, y, width, height.")
@@ -106,8 +106,8 @@ def _from_table(path: Path) -> Boxes:
     )
 
 
-def read_boxes(path: Path) -> Boxes:
-    found = _from_coco(path) if path.suffix.lower() == ".json" and path.is_file() else _from_table(path)
+def read_boxes(path: Path, encoding: str | None = None) -> Boxes:
+    found = _from_coco(path) if path.suffix.lower() == ".json" and path.is_file() else _from_table(path, encoding)
     if len(bad := np.flatnonzero(~np.isfinite(found.boxes).all(axis=1) | (found.boxes[:, 2:] < 0).any(axis=1))):
         raise DataError(
             f"{path.name} has a box in the image {found.images[bad[0]]} that lacks a side, or whose size is below 0."

@@ -2,10 +2,7 @@
 
 import csv
 import io
-import shutil
-import tempfile
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -16,15 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shadowserve.errors import DataError
+from shadowserve.files.encodings import detect_encoding, not_in_encoding, open_in_utf8, open_text
 from shadowserve.files.header import find_header
 from shadowserve.jsontext import raw_fields, raw_text, standard_json
 from shadowserve.names import as_text
 
 _BATCH_ROWS = 65_536
 _PARQUET_ROWS, _PARQUET_BYTES = 262_144, 24 << 20  # in a batch
-_HEAD_BYTES = 1 << 20
 _HEAD_ROWS = 50
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits
 _EXACT_DIGITS = 1e15  # a spreadsheet keeps fifteen
 
 
@@ -55,39 +51,23 @@ def _parsing(separator: str, skips_empty_lines: bool) -> pa.csv.ParseOptions:
     )
 
 
-@contextmanager
-def _in_utf8(path: Path, encoding: str) -> Iterator[pa.NativeFile]:
-    if encoding == "utf_8":
-        yield pa.input_stream(path)
-        return
-    with tempfile.NamedTemporaryFile() as copy, pa.input_stream(path) as stream:
-        shutil.copyfileobj(pa.transcoding_input_stream(stream, encoding, "utf8"), copy)
-        copy.flush()
-        yield pa.input_stream(copy.name)
-
-
 def _without_leading_spaces(batch: pa.RecordBatch) -> pa.RecordBatch:
     columns = [pc.utf8_ltrim(column, " ") for column in batch.columns]
     return pa.record_batch([pc.if_else(pc.equal(one, ""), None, one) for one in columns], batch.schema.names)
 
 
-def read_separated(path: Path, wanted: Collection[str]) -> Contents:
-    import charset_normalizer
+def read_separated(path: Path, wanted: Collection[str], encoding: str | None) -> Contents:
     import pyarrow.csv
 
-    with pa.input_stream(path) as stream:
-        head = stream.read(_HEAD_BYTES)
-    if len(head) == _HEAD_BYTES and b"\0" not in head:
-        head = head[: max(head.rfind(b"\n"), head.rfind(b"\r"))]
-    readings = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=1)
-    match = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
-    if match is None or "\0" in str(match):
-        raise DataError(f"{path.name} is not text. Save it as CSV in UTF-8, or as Parquet, JSON Lines or xlsx.")
+    encoding = encoding or detect_encoding(path)
+    with open_text(path, encoding) as file:
+        text = file.read(csv.field_size_limit())
+    if "\0" in text:
+        raise not_in_encoding(path, encoding)
 
-    text = str(match)
     headers, lines = {}, {}
     for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text[: csv.field_size_limit()], newline=""), delimiter=separator)
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
         numbered = [(row, reader.line_num) for row in islice(reader, _HEAD_ROWS)]
         if found := find_header([row for row, _ in numbered], wanted):
             headers[separator], lines[separator] = found, numbered[found.position][1]
@@ -98,7 +78,7 @@ def read_separated(path: Path, wanted: Collection[str]) -> Contents:
     is_spaced = len(names) > 1 and all(cell.startswith(" ") for cell in headers[separator].cells[1:])
 
     def batches(columns: list[str]) -> Iterator[pa.RecordBatch]:
-        if len(text.splitlines()) <= lines[separator]:
+        if len(text) < csv.field_size_limit() and len(text.splitlines()) <= lines[separator]:
             return
         reading = pyarrow.csv.ReadOptions(column_names=names, skip_rows=lines[separator], block_size=4 << 20)
         converting = pyarrow.csv.ConvertOptions(
@@ -107,7 +87,7 @@ def read_separated(path: Path, wanted: Collection[str]) -> Contents:
             null_values=[""],
             strings_can_be_null=True,
         )
-        with _in_utf8(path, match.encoding) as source:
+        with open_in_utf8(path, encoding) as source:
             for batch in pyarrow.csv.open_csv(source, reading, _parsing(separator, len(names) > 1), converting):
                 yield _without_leading_spaces(batch) if is_spaced else batch
 
@@ -136,7 +116,7 @@ def parquet_parts(path: Path, rows: int) -> list[Part]:
     return list(parts.values())
 
 
-def read_parquet(path: Path, _: Collection[str], part: Part | None = None) -> Contents:
+def read_parquet(path: Path, _wanted: Collection[str], _encoding: str | None, part: Part | None = None) -> Contents:
     import pyarrow.parquet
 
     files = _parquet_files(path) if part is None else list(dict.fromkeys(file for file, _ in part))
@@ -152,9 +132,11 @@ def read_parquet(path: Path, _: Collection[str], part: Part | None = None) -> Co
     return Contents(pyarrow.parquet.read_schema(files[0]).names, batches)
 
 
-def read_json_lines(path: Path, _: Collection[str]) -> Contents:
+def read_json_lines(path: Path, _: Collection[str], encoding: str | None) -> Contents:
+    encoding = encoding or detect_encoding(path)
+
     def records() -> Iterator[dict[str, msgspec.Raw]]:
-        with path.open(encoding="utf-8-sig") as file:
+        with open_text(path, encoding) as file:
             for number, line in enumerate(file, start=1):
                 try:
                     if line.strip():
@@ -172,7 +154,7 @@ def read_json_lines(path: Path, _: Collection[str]) -> Contents:
     return Contents(names, batches)
 
 
-def read_workbook(path: Path, wanted: Collection[str]) -> Contents:
+def read_workbook(path: Path, wanted: Collection[str], _encoding: str | None) -> Contents:
     import python_calamine
 
     def cell(value: object) -> str:
@@ -199,7 +181,7 @@ def read_workbook(path: Path, wanted: Collection[str]) -> Contents:
     return Contents(names, lambda _: iter([batch]))
 
 
-READERS: dict[str, Callable[[Path, Collection[str]], Contents]] = {
+READERS: dict[str, Callable[[Path, Collection[str], str | None], Contents]] = {
     ".parquet": read_parquet,
     ".pq": read_parquet,
     ".jsonl": read_json_lines,

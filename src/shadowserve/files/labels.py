@@ -65,12 +65,17 @@ def read_labels(
     voter: str | None,
     numeric: bool,
     dates: DateOrder | None,
+    encoding: str | None = None,
 ) -> pa.Table:
     """The columns id, label, time and probability; the last two are null unless a file has them.
 
     Several files, several columns of labels or a column of people's names add the column `voter`.
     """
-    tables = [_read(path, id_name, name, voter, numeric, dates) for path in paths for name in label_names]
+    tables = [
+        _read(TableFile(path, [id_name, name], encoding=encoding), id_name, name, voter, numeric, dates)
+        for path in paths
+        for name in label_names
+    ]
     if len(tables) == 1:
         return tables[0]
     if any("candidate" in table.column_names for table in tables):
@@ -85,9 +90,8 @@ def read_labels(
 
 
 def _read(
-    path: Path, id_name: str, label_name: str, voter: str | None, numeric: bool, dates: DateOrder | None
+    file: TableFile, id_name: str, label_name: str, voter: str | None, numeric: bool, dates: DateOrder | None
 ) -> pa.Table:
-    file = TableFile(path, [id_name, label_name])
     ids = file.require(id_name, "Name the column of ids with --id.")
     labels = file.require(label_name, "Name the column of labels with --label.")
     voter = file.find(*_VOTERS) if voter is None else file.require(voter)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shadowserve.errors import DataError, listing
+from shadowserve.files.encodings import check_encoding
 from shadowserve.files.formats import (
     READERS,
     Contents,
@@ -30,7 +31,8 @@ class TableFile:
     """`wanted` names columns that the caller expects, which helps to find the header under a title.
 
     `table` stands for the file's content, if that has been read and changed. With `refuses_total`, a spreadsheet's
-    last line must not be one of totals, which would pass for a row.
+    last line must not be one of totals, which would pass for a row. `encoding` is that of a text file, and is
+    detected if it is None.
     """
 
     def __init__(
@@ -39,7 +41,10 @@ class TableFile:
         wanted: Collection[str] = (),
         table: pa.Table | None = None,
         refuses_total: bool = False,
+        encoding: str | None = None,
     ) -> None:
+        check_encoding(encoding)
+        self._encoding = encoding
         self.path, self._wanted = Path(path), wanted
         self.name = self.path.name
         if not self.path.exists():
@@ -47,7 +52,7 @@ class TableFile:
         self._read = read_parquet if self.path.is_dir() else READERS.get(self.path.suffix.lower(), read_separated)
         with self._reading():
             self._contents = (
-                self._read(self.path, wanted)
+                self._read(self.path, wanted, encoding)
                 if table is None
                 else Contents(table.column_names, lambda _: iter(table.to_batches()))
             )
@@ -57,7 +62,7 @@ class TableFile:
 
     def __reduce__(self) -> tuple[object, ...]:
         """Another machine opens the file for itself."""
-        return TableFile, (self.path.absolute(), self._wanted, None, self._refuses_total)
+        return TableFile, (self.path.absolute(), self._wanted, None, self._refuses_total, self._encoding)
 
     def parts(self, rows: int) -> Sequence[Part | None]:
         """Parts that can be read side by side. Only Parquet has any but None, which is the whole."""
@@ -98,7 +103,7 @@ class TableFile:
         """The rows, a part at a time. The columns in `numbers` are as `NumberReader.read` gives them."""
         with self._reading():
             wanted = list(dict.fromkeys(only or self.columns))
-            contents = self._contents if part is None else read_parquet(self.path, (), part)
+            contents = self._contents if part is None else read_parquet(self.path, (), None, part)
             for batch in self._without_total(wanted) if self._refuses_total else contents.batches(wanted):
                 columns = {name: _decoded(batch[name]) for name in wanted}
                 columns |= self._numbers.read({name: columns[name] for name in numbers})

@@ -43,9 +43,11 @@ def judged(judge: Model, file: TableFile, table: pa.Table, column: str | None) -
     return pa.concat_tables(parts)
 
 
-def label_file(judge: Model, source: Path, column: str | None, output: Path) -> tuple[int, int]:
+def label_file(
+    judge: Model, source: Path, column: str | None, output: Path, encoding: str | None = None
+) -> tuple[int, int]:
     """Write the table with a label for each row, marked as a model's. Gives the rows, and those without a label."""
-    table = (file := TableFile(source, [column or judge.inputs[0].name])).read()
+    table = (file := TableFile(source, [column or judge.inputs[0].name], encoding=encoding)).read()
     check_apart(output, source)
     if taken := file.find("label", SOURCE, "label_error"):
         raise DataError(f'{file.name} already has a column "{taken}". Rename it, so that the two are not mixed up.')

@@ -66,6 +66,7 @@ def pack(
     device: str = "auto",
     tolerance: float = golden_rows.DEFAULT_TOLERANCE,
     trained_until: str | date | None = None,
+    encoding: str | None = None,
     project: Location = ".",
     announce: Callable[[str], object] = _to_standard_error,
 ) -> Model:
@@ -75,6 +76,7 @@ def pack(
     `preprocess` is a fitted scikit-learn transformer, a file of steps, or a tokenizer's or an image processor's
     file or folder. `stats` is a table of statistics.
     `golden` is a table of raw rows with results, or just the results for the rows of `sample`.
+    `encoding` is that of the text files given as `stats`, `sample` and `golden`; by default it is detected.
     The other arguments are the options of `shadowserve pack`.
     """
     home = Project(Path(project)).model_folder(name)
@@ -112,7 +114,7 @@ def pack(
 
     if stats is not None:
         fields = drafts.named(file, inputs, sample, source)
-        draft = drafts.from_statistics(file, fields, Statistics(stats), fill, scale, only)
+        draft = drafts.from_statistics(file, fields, Statistics(stats, encoding), fill, scale, only)
     elif isinstance(preprocess, str | os.PathLike):
         draft = drafts.from_steps_file(file, inputs, Path(preprocess), source)
     elif estimator is not None or preprocess is not None:
@@ -122,8 +124,8 @@ def pack(
 
     order = draft.columns or [spec.name for spec in draft.inputs]
     rows = sample if draft.translated is None else draft.translated.sample
-    sample_table = None if rows is None else samples.as_table(rows, draft.inputs, order)
-    golden_table = samples.as_table(golden, draft.inputs, order) if is_table(golden) else None
+    sample_table = None if rows is None else samples.as_table(rows, draft.inputs, order, encoding)
+    golden_table = samples.as_table(golden, draft.inputs, order, encoding) if is_table(golden) else None
     recipe = Recipe(
         inputs=_mark_optional(draft, optional, [table for table in (sample_table, golden_table) if table is not None]),
         preprocessing=draft.preprocessing,

@@ -34,8 +34,10 @@ def _trimmed(column: pa.Array, spec: Input) -> pa.Array:
     return pc.if_else(pc.and_not(pc.is_in(bare, known), pc.is_in(column, known)), bare, column)
 
 
-def predict_file(model: Model, source: Path, output: Path | None, advance: Callable[[int], None]) -> Scored:
-    file = TableFile(source, [spec.name for spec in model.inputs])
+def predict_file(
+    model: Model, source: Path, output: Path | None, advance: Callable[[int], None], encoding: str | None = None
+) -> Scored:
+    file = TableFile(source, [spec.name for spec in model.inputs], encoding=encoding)
     check_apart(output, source)
     try:
         numbers = number_columns(model.binder, file)

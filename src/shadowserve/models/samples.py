@@ -32,11 +32,11 @@ def with_pictures(rows: Any, binder: Binder, file: TableFile) -> Any:
     return rows
 
 
-def as_table(rows: Any, inputs: Sequence[Input], order: Sequence[str]) -> pa.Table:
+def as_table(rows: Any, inputs: Sequence[Input], order: Sequence[str], encoding: str | None = None) -> pa.Table:
     """A column per input, under its name, and any columns of results that came with them."""
     binder = Binder(inputs, bare=True)
     if isinstance(rows, str | os.PathLike):
-        file = TableFile(rows, [*(spec.name for spec in inputs), "score"])
+        file = TableFile(rows, [*(spec.name for spec in inputs), "score"], encoding=encoding)
         scores = [name for name in file.columns if is_result_column(name) and name.casefold() != "prediction"]
         rows = file.read(list(dict.fromkeys([*number_columns(binder, file), *scores])))
         rows = with_pictures(rows, binder, file)

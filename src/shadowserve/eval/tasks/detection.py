@@ -132,8 +132,8 @@ def read(path: Path, options: TableOptions) -> Units:
     """`path` has the true boxes, and each score is the file of one model's."""
     if not 0 < options.iou < 1:
         raise DataError(f"--iou lies between 0 and 1, and {options.iou:g} does not.")
-    truth = read_boxes(path)
-    models = {name: read_boxes(Path(name)) for name in options.scores}
+    truth = read_boxes(path, options.encoding)
+    models = {name: read_boxes(Path(name), options.encoding) for name in options.scores}
     names = truth.fields[0].to_pylist()
     # In COCO's order, which settles ties.
     fields = truth.fields.take(sorted(range(len(names)), key=lambda at: (len(names[at] or ""), names[at] or "")))

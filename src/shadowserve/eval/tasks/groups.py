@@ -80,7 +80,7 @@ def _keys(file: TableFile, table: pa.Table, options: TableOptions, with_ids: boo
 
 def read_groups(path: Path, options: TableOptions) -> tuple[Groups, pa.Table, NDArray[np.bool_]]:
     """Also each group's first row, and whether the group has any label."""
-    file = TableFile(path, [options.group or "", *options.scores], refuses_total=True)
+    file = TableFile(path, [options.group or "", *options.scores], refuses_total=True, encoding=options.encoding)
     table = file.read([file.require(name) for name in options.scores])
     if not len(table):
         raise DataError(f"{file.name} has no rows.")
@@ -91,7 +91,8 @@ def read_groups(path: Path, options: TableOptions) -> tuple[Groups, pa.Table, ND
     if options.labels is None:
         relevance = _relevance(file, table, options)
     else:
-        given = (other := TableFile(options.labels, [options.group or "", options.label_column])).read()
+        other = TableFile(options.labels, [options.group or "", options.label_column], encoding=options.encoding)
+        given = other.read()
         grades = _relevance(other, given, options)
         ours = _keys(file, table, options, True)
         theirs = _keys(other, given, options, True)

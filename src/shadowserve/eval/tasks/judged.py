@@ -79,7 +79,7 @@ def read(path: Path, options: TableOptions) -> Units:
         raise DataError(
             "--task judged needs --judge. People's labels are columns of the table: a --label for each --score."
         )
-    judge, file = load(options.judge), TableFile(path, options.scores)
+    judge, file = load(options.judge), TableFile(path, options.scores, encoding=options.encoding)
     good = None if options.good is None else find_class(options.good, judge.classes)
     if judge.classes and good is None:
         raise DataError(f"Say with --good which of the judge's classes is the wanted one: {listing(judge.classes)}.")

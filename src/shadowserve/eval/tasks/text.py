@@ -73,14 +73,14 @@ def read(path: Path, options: TableOptions) -> Units:
     if unknown := [name for name in options.metrics if name not in METRICS]:
         raise DataError(f'There is no metric "{unknown[0]}". The metrics are: {listing(METRICS)}.')
     names = options.label_columns or ["label"]
-    table = (file := TableFile(path, [*names, *options.scores])).read()
+    table = (file := TableFile(path, [*names, *options.scores], encoding=options.encoding)).read()
     if not len(table):
         raise DataError(f"{file.name} has no rows.")
     if options.labels is None:
         references = _references(file, table, names)
     else:
         # Several lines with one id are several references.
-        given = (other := TableFile(options.labels, [*names, options.id or "id"])).read()
+        given = (other := TableFile(options.labels, [*names, options.id or "id"], encoding=options.encoding)).read()
         by_id = dict[str, list[str]]()
         ours, theirs = (
             read_ids(rows[one.require(options.id or "id")], one.name).to_pylist()

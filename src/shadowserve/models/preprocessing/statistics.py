@@ -28,13 +28,13 @@ FILLS = ("mean", "median", "min", "max", "zero")
 
 
 class Statistics:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], encoding: str | None = None) -> None:
         self._rows: dict[str, list[dict[str, object]]] = {}
         # This layout goes first, since its lines begin with the very words that mark the other's header.
         with suppress(DataError):
-            if self._read_by_column(TableFile(path)):
+            if self._read_by_column(TableFile(path, encoding=encoding)):
                 return
-        file = self._file = TableFile(path, [*_NAME, *_WORDS])
+        file = self._file = TableFile(path, [*_NAME, *_WORDS], encoding=encoding)
         self._columns = {statistic: found for statistic, names in _SPELLINGS.items() if (found := file.find(*names))}
         key = file.find(*_NAME) or file.columns[0]
         for batch in file.batches(numbers=[column for column in self._columns.values() if column != key]):
