@@ -155,6 +155,9 @@ def predict(
         print(f"Device: {loaded.site.device}, {loaded.site.reason}.", file=sys.stderr)
     with progress("Scoring") as advance:
         scored = predict_file(loaded, rows, output, advance, encoding)
+    if scored.empty_lines:
+        outcome = "A bare model file scores them as missing values" if loaded.binder.bare else "They were skipped"
+        print(f"Warning: {scored.empty_lines:,} lines have only empty cells. {outcome}.", file=sys.stderr)
     if as_json:
         print_json(
             {

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shadowserve.errors import DataError
+from shadowserve.files.encodings import check_encoding, detect_encoding, open_text
 from shadowserve.files.labels import read_ids
 from shadowserve.files.table import TableFile, floats
 from shadowserve.jsontext import standard_json
@@ -51,10 +52,16 @@ class _Coco(msgspec.Struct):
     categories: list[_Category] = []
 
 
-def _from_coco(path: Path) -> Boxes:
+def _from_json(path: Path, encoding: str | None) -> Boxes:
+    """COCO's annotations or results, or else an array of records that has the columns of a table of boxes."""
+    encoding = encoding or detect_encoding(path)
+    with open_text(path, encoding) as file:
+        text = file.read()
     try:
-        document = msgspec.json.decode(standard_json(path.read_bytes()), type=_Coco | list[_Box])
+        document = msgspec.json.decode(standard_json(text.encode()), type=_Coco | list[_Box])
     except msgspec.DecodeError as error:
+        if text.lstrip().startswith("[") and '"bbox"' not in text:
+            return _from_table(path, encoding)
         raise DataError(f"{path.name} is neither COCO's annotations nor its results: {error}.") from None
     coco = document if isinstance(document, _Coco) else _Coco(document)
     boxes = coco.annotations
@@ -107,7 +114,9 @@ def _from_table(path: Path, encoding: str | None) -> Boxes:
 
 
 def read_boxes(path: Path, encoding: str | None = None) -> Boxes:
-    found = _from_coco(path) if path.suffix.lower() == ".json" and path.is_file() else _from_table(path, encoding)
+    check_encoding(encoding)
+    read = _from_json if path.suffix.lower() == ".json" and path.is_file() else _from_table
+    found = read(path, encoding)
     if len(bad := np.flatnonzero(~np.isfinite(found.boxes).all(axis=1) | (found.boxes[:, 2:] < 0).any(axis=1))):
         raise DataError(
             f"{path.name} has a box in the image {found.images[bad[0]]} that lacks a side, or whose size is below 0."

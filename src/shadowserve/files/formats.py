@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Callable, Collection, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -21,6 +22,9 @@ from shadowserve.names import as_text
 _BATCH_ROWS = 65_536
 _PARQUET_ROWS, _PARQUET_BYTES = 262_144, 24 << 20  # in a batch
 _HEAD_ROWS = 50
+_SEPARATORS = ",;\t|"
+_BLANK = f'{_SEPARATORS} "\r\n\x1a'  # all that an empty row is written with
+_JSON_START = re.compile(r'\s*(\[\s*[\[{\]]|\{\s*["}])')
 _EXACT_DIGITS = 1e15  # a spreadsheet keeps fifteen
 
 
@@ -34,7 +38,7 @@ class Contents:
     separator: str | None = None
 
 
-def _text_batch(rows: list[list[str | None]], names: list[str]) -> pa.RecordBatch:
+def _text_batch(rows: Sequence[Sequence[str | None]], names: list[str]) -> pa.RecordBatch:
     columns = [pa.array([row[index] or None for row in rows], pa.string()) for index in range(len(names))]
     return pa.record_batch(columns, names=names)
 
@@ -47,7 +51,7 @@ def _parsing(separator: str, skips_empty_lines: bool) -> pa.csv.ParseOptions:
         delimiter=separator,
         newlines_in_values=True,
         ignore_empty_lines=skips_empty_lines,
-        invalid_row_handler=lambda row: "error" if row.text.strip(f"{separator} \t\x1a") else "skip",
+        invalid_row_handler=lambda row: "error" if row.text.strip(_BLANK) else "skip",
     )
 
 
@@ -66,9 +70,10 @@ def read_separated(path: Path, wanted: Collection[str], encoding: str | None) ->
         raise not_in_encoding(path, encoding)
 
     headers, lines = {}, {}
-    for separator in ",;\t|":
+    for separator in _SEPARATORS:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
-        numbered = [(row, reader.line_num) for row in islice(reader, _HEAD_ROWS)]
+        filled = ((row, reader.line_num) for row in reader if "".join(row).strip(_BLANK))
+        numbered = list(islice(filled, _HEAD_ROWS))
         if found := find_header([row for row, _ in numbered], wanted):
             headers[separator], lines[separator] = found, numbered[found.position][1]
     if not headers:
@@ -144,6 +149,10 @@ def read_json_lines(path: Path, _: Collection[str], encoding: str | None) -> Con
                 except msgspec.DecodeError as error:
                     raise DataError(f"Line {number} of {path.name} is not a JSON object: {error}") from None
 
+    return _from_records(records)
+
+
+def _from_records(records: Callable[[], Iterator[dict[str, msgspec.Raw]]]) -> Contents:
     names = list({name: None for record in records() for name in record})
 
     def batches(_: list[str]) -> Iterator[pa.RecordBatch]:
@@ -152,6 +161,32 @@ def read_json_lines(path: Path, _: Collection[str], encoding: str | None) -> Con
             yield _text_batch(rows, names)
 
     return Contents(names, batches)
+
+
+def read_json(path: Path, wanted: Collection[str], encoding: str | None) -> Contents:
+    """An array of records. Spark and pandas also give the ending .json to JSON Lines, and some exports to CSV."""
+    encoding = encoding or detect_encoding(path)
+    with open_text(path, encoding) as file:
+        head = file.read(csv.field_size_limit())
+        if not _JSON_START.match(head):
+            return read_separated(path, wanted, encoding)
+        if re.match(r"\s*\{.*\}\s*[\r\n]\s*\{", head):
+            return read_json_lines(path, wanted, encoding)
+        content = standard_json((head + file.read()).encode())
+    try:
+        records = msgspec.json.decode(content, type=list[msgspec.Raw] | dict[str, msgspec.Raw])
+        if isinstance(records, dict) and not any(bytes(value)[:1] in b"[{" for value in records.values()):
+            records = [msgspec.Raw(content)]
+    except msgspec.DecodeError as error:
+        raise DataError(f"{path.name} is not valid JSON: {error}.") from None
+    if isinstance(records, dict) or any(bytes(record).lstrip()[:1] != b"{" for record in records):
+        raise DataError(
+            f'{path.name} is not an array of records, such as [{{"id": 1}}, {{"id": 2}}]. '
+            'pandas writes one with to_json(orient="records").'
+        )
+    if not records:
+        raise DataError(f"{path.name} is empty.")
+    return _from_records(lambda: map(raw_fields, records))
 
 
 def read_workbook(path: Path, wanted: Collection[str], _encoding: str | None) -> Contents:
@@ -177,13 +212,16 @@ def read_workbook(path: Path, wanted: Collection[str], _encoding: str | None) ->
         raise DataError(f"{len(found)} sheets of {path.name} could be the table. Save the one you mean by itself.")
     header, sheet = found[0]
     names = header.names(path.name)
-    batch = _text_batch([list(map(cell, row)) for row in sheet[header.position + 1 :]], names)
+    rows = (list(map(cell, row)) for row in sheet[header.position + 1 :])
+    # In a single column, an empty cell is a missing value.
+    batch = _text_batch([row for row in rows if len(names) == 1 or "".join(row).strip()], names)
     return Contents(names, lambda _: iter([batch]))
 
 
 READERS: dict[str, Callable[[Path, Collection[str], str | None], Contents]] = {
     ".parquet": read_parquet,
     ".pq": read_parquet,
+    ".json": read_json,
     ".jsonl": read_json_lines,
     ".ndjson": read_json_lines,
     ".xlsx": read_workbook,

@@ -57,7 +57,8 @@ class TableFile:
                 else Contents(table.column_names, lambda _: iter(table.to_batches()))
             )
         self.columns = self._contents.names
-        self._refuses_total = refuses_total and self._read in (read_separated, read_workbook)
+        self._refuses_total = refuses_total and (self._contents.separator is not None or self._read is read_workbook)
+        self.empty_lines = 0  # of those read so far with `keep_blank`, the ones that had an empty cell per column
         self._numbers = NumberReader(self.name, self._contents.separator)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -99,13 +100,22 @@ class TableFile:
         keep_blank: bool = False,
         only: Sequence[str] | None = None,
         part: Part | None = None,
+        keep_empty_lines: bool = False,
     ) -> Iterator[pa.RecordBatch]:
-        """The rows, a part at a time. The columns in `numbers` are as `NumberReader.read` gives them."""
+        """The rows, a part at a time. The columns in `numbers` are as `NumberReader.read` gives them.
+
+        `keep_blank` keeps a row whose values are all missing. A line of separators only is no such row, unless
+        `keep_empty_lines` says so and it has an empty cell for each column.
+        """
         with self._reading():
             wanted = list(dict.fromkeys(only or self.columns))
             contents = self._contents if part is None else read_parquet(self.path, (), None, part)
             for batch in self._without_total(wanted) if self._refuses_total else contents.batches(wanted):
                 columns = {name: _decoded(batch[name]) for name in wanted}
+                if keep_blank and contents.separator is not None and len(self.columns) > 1:
+                    filled = _without_blank_rows(pa.record_batch(columns))
+                    self.empty_lines += len(batch) - len(filled)
+                    columns = columns if keep_empty_lines else dict(zip(wanted, filled.columns, strict=True))
                 columns |= self._numbers.read({name: columns[name] for name in numbers})
                 batch = pa.record_batch(columns)
                 yield batch if keep_blank else _without_blank_rows(batch)

@@ -25,6 +25,7 @@ class Scored:
     rows: int
     failed: int
     unseen: dict[str, int]  # by input, the rows that have a category which training did not see
+    empty_lines: int  # lines with an empty cell for each column: skipped for a bundle, and scored by a bare file
 
 
 def _trimmed(column: pa.Array, spec: Input) -> pa.Array:
@@ -52,7 +53,8 @@ def predict_file(
     categorical = {at: spec for spec, at in found if at >= 0 and spec.categories}
 
     def parts() -> Iterator[pa.RecordBatch]:
-        for batch in file.batches(numbers, keep_blank=True):
+        # A bare file leaves a row with no value to its format's rules, and CSV has only this way to write one.
+        for batch in file.batches(numbers, keep_blank=True, keep_empty_lines=model.binder.bare):
             if not model.is_heavy:
                 yield batch
             for start in range(0, len(batch) if model.is_heavy else 0, _HEAVY_ROWS):
@@ -72,4 +74,4 @@ def predict_file(
             yield from table.to_batches()
 
     rows = write_table(output, model.predict([]).to_arrow().schema, results())
-    return Scored(rows, failed, dict(unseen))
+    return Scored(rows, failed, dict(unseen), file.empty_lines)
