@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shadowserve.errors import listing
 from shadowserve.models.core import ops
 from shadowserve.models.core.forest import Forest
 from shadowserve.models.core.words import Words
@@ -17,6 +18,10 @@ type Matrix = NDArray[np.float64]
 type Operand = Value | float
 type HostFunction = Callable[[Matrix, Words], Matrix]
 """Takes a column per operand and gives a column per result. Each row's result depends on that row alone."""
+type NarrowFloat = Literal["float32", "float16"]
+
+# The least magnitude that rounds to infinity: half a unit in the last place above the type's largest number.
+OVERFLOWS_AT: dict[NarrowFloat, float] = {"float32": 2.0**128 - 2.0**103, "float16": 2.0**16 - 2.0**4}
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,6 +167,7 @@ class Graph:
         self.words = Words()
         self.problems: dict[Problem, int] = {}
         self.sources: dict[Value, str] = {}  # for each of a model's features, the input that it comes from
+        self.input_names: Sequence[str] = ()  # by column
         self._values: dict[object, Value] = {}
 
     def add(self, operation: int, operands: tuple[Value, ...], detail: object = None) -> Value:
@@ -217,8 +223,56 @@ class Graph:
         code = self.problems.setdefault(Problem(field, problem), len(self.problems))
         return condition.select(code, math.nan)
 
+    def overflow(self, values: Iterable[Value], kind: NarrowFloat = "float32") -> Value | None:
+        """The fault of rows in which one of some values is too large for a type, and would be infinite in it."""
+        limit, codes = OVERFLOWS_AT[kind], {}
+        for value in values:
+            # Checking the value before it is rounded lets a forest go on reading it unrounded.
+            checked = value.operands[0] if value.operation == ops.SINGLE and kind == "float32" else value
+            if names := self._inputs_of(checked):
+                text = f"beyond the range of {kind}, in which the model reads it"
+                problem = Problem(names[0], text)
+                if len(names) > 1:
+                    problem = Problem(None, f"a value computed from {listing(names)} is {text}")
+                codes[checked] = self.problems.setdefault(problem, len(self.problems))
+        return self.add(ops.OVERFLOW, tuple(codes), (tuple(codes.values()), limit)) if codes else None
+
+    def _inputs_of(self, value: Value) -> list[str]:
+        """The names of the inputs that a value is computed from."""
+        found, waiting = {value}, [value]
+        while waiting:
+            fresh = set(waiting.pop().operands) - found
+            found |= fresh
+            waiting += fresh
+        return [self.input_names[at] for at in sorted(one.detail for one in found if one.operation == ops.INPUT)]
+
 
 def first_fault(faults: Iterable[Value | None]) -> Value | None:
-    """The first of some faults that a row has. None stands for a fault that cannot happen."""
-    possible = list(dict.fromkeys(fault for fault in faults if fault is not None))
-    return reduce(Value.fill, possible) if possible else None
+    """The first of some faults that a row has. None stands for a fault that cannot happen.
+
+    Overflows go before the rest, which they may have caused. They are gathered into one instruction per type,
+    so that a value is checked once however many trees read it.
+    """
+    given = list(dict.fromkeys(fault for fault in faults if fault is not None))
+    if len(given) < 2:
+        return next(iter(given), None)
+    others: dict[Value, None] = {}
+    overflows: dict[float, dict[Value, int]] = {}  # by limit, each checked value's code
+    for fault in given:
+        checks = []
+        while fault.operation == ops.COALESCE and fault.operands[0].operation == ops.OVERFLOW:
+            check, fault = fault.operands
+            checks.append(check)
+        if fault.operation == ops.OVERFLOW:
+            checks.append(fault)
+        else:
+            others[fault] = None
+        for check in checks:
+            codes, limit = check.detail
+            overflows.setdefault(limit, {}).update(zip(check.operands, codes, strict=True))
+    graph = given[0].graph
+    gathered = [
+        graph.add(ops.OVERFLOW, tuple(codes), (tuple(codes.values()), limit)) for limit, codes in overflows.items()
+    ]
+    rest = [reduce(Value.fill, others)] if others else []
+    return reduce(lambda later, check: check.fill(later), [*rest, *gathered])

@@ -132,6 +132,22 @@ def _sum_terms(
                 out[i] += a[i] * number
 
 
+@compiled
+def _first_overflow(out: Pointer, numbers: Pointer, terms: Pointer, registers: Pointer, stride: int, rows: int) -> None:
+    count = signed(terms[0])
+    limit = numbers[count]
+    for i in range(rows):
+        out[i] = np.nan
+    for term in range(count - 1, -1, -1):
+        a, number = shift(registers, terms[2 + term] * stride), numbers[term]
+        # Counting is quicker than writing, and nearly always finds nothing.
+        found = 0
+        for i in range(rows):
+            found += abs(a[i]) >= limit
+        for i in range(rows if found else 0):
+            out[i] = number if abs(a[i]) >= limit else out[i]
+
+
 def _build(digest: str) -> Callable[[NDArray[np.uint32], NDArray[np.float64], NDArray[np.float64]], None]:
     # Numba notices changes to this file alone, but keys its cache on closures: hence the digest.
     def run(words: NDArray[np.uint32], inputs: NDArray[np.float64], outputs: NDArray[np.float64]) -> None:
@@ -164,6 +180,8 @@ def _build(digest: str) -> Callable[[NDArray[np.uint32], NDArray[np.float64], ND
                             out[i] = numbers[0]
                     elif operation <= ops.SEARCH:
                         _look_up(operation, out, numbers, shift(registers, word[3] * stride), signed(word[4]), rows)
+                    elif operation == ops.OVERFLOW:
+                        _first_overflow(out, numbers, shift(pool, word[3]), registers, stride, rows)
                     else:
                         _sum_terms(operation, out, numbers, shift(pool, word[3]), registers, stride, rows)
             for column in range(outputs.shape[1]):

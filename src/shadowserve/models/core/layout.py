@@ -87,6 +87,11 @@ class _Layout:
                 raise ValueError("a sum needs one number per term")
             terms = [len(operands), detail[1], *operands]
             self._emit(value, operation, pool.add(numbers, np.float64), pool.add(terms))
+        elif operation == ops.OVERFLOW:
+            # Laid out as a sum is, with a code per term and the limit.
+            codes, limit = detail
+            terms = [len(operands), 0, *operands]
+            self._emit(value, operation, pool.add([*codes, limit], np.float64), pool.add(terms))
         else:
             forest = ForestLayout(detail, operands, pool)
             self._scratch = max(self._scratch, forest.scratch)

@@ -36,11 +36,12 @@ TABLE: Final = 25
 SEARCH: Final = 26
 LINEAR: Final = 27
 DISTANCE: Final = 28
-FOREST: Final = 29
+OVERFLOW: Final = 29  # the number of the first term whose magnitude reaches a limit; missing if none does
+FOREST: Final = 30
 
 # These exist only in the graph.
-PART: Final = 30  # one result of a FOREST or a HOST
-HOST: Final = 31  # a Python function, which runs between two calls of the kernel
+PART: Final = 31  # one result of a FOREST or a HOST
+HOST: Final = 32  # a Python function, which runs between two calls of the kernel
 
 WIDTH: Final = 5
 BLOCK: Final = 256  # the rows that pass through the instructions together

@@ -55,7 +55,7 @@ class Description:
                     "save it with onnx.save(onnx.load(old), new, save_as_external_data=False)."
                 )
         self.is_heavy = sum(math.prod(tensor.dims) for tensor in _tensors(model)) >= _HEAVY_WEIGHTS
-        self._graph = model.graph
+        self.graph = model.graph
         nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
         self.may_stall = any(node.op_type in _OPEN_ENDED for node in nodes)
         self.mixes_rows = any(node.op_type in _MIXING for node in nodes)
@@ -77,7 +77,7 @@ class Description:
         """The class of each column of probabilities, if the file lists them."""
         node = self._makers.get(self._origin(label)) if label else None
         if node is not None and node.op_type in ("ArrayFeatureExtractor", "Gather"):
-            for tensor in self._graph.initializer:
+            for tensor in self.graph.initializer:
                 if tensor.name == node.input[0]:
                     return tuple(as_text(_plain(item)) for item in onnx.numpy_helper.to_array(tensor).ravel())
         if node is not None:
@@ -88,7 +88,7 @@ class Description:
 
     def categories(self, name: str) -> tuple[str | float, ...] | None:
         """What an encoder that reads one input knows."""
-        for node in self._graph.node:
+        for node in self.graph.node:
             if node.op_type in ("OneHotEncoder", "LabelEncoder") and self._origin(node.input[0]) == name:
                 for attribute in node.attribute:
                     if attribute.name.startswith(("cats_", "keys_")) and attribute.name != "keys_tensor":

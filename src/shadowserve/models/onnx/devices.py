@@ -12,6 +12,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import onnxruntime
@@ -82,6 +83,14 @@ def _session(content: bytes, provider: Any, threads: int) -> Any:
     # Threads that went on spinning between runs would slow the gateway.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(content, options, providers=[provider], enable_fallback=0)
+
+
+def save_as_run_on_cpu(content: bytes, path: Path) -> None:
+    """Write a graph as ONNX Runtime rewrites it for the CPU."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, _FATAL_ONLY
+    options.optimized_model_filepath = str(path)
+    onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
 def _nodes(session: Any) -> dict[str, dict[str, int]]:

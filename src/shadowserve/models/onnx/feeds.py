@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shadowserve.errors import ModelError
-from shadowserve.models.core.graph import Matrix
+from shadowserve.models.core.graph import OVERFLOWS_AT, Matrix, NarrowFloat
 from shadowserve.models.core.words import Words
 from shadowserve.models.inputs import Input
 
@@ -29,16 +29,17 @@ class Port:
     kind: Any
     shape: tuple[int | None, ...]  # of one row; None where any size will do
     takes_one_row: bool
+    narrowed_to: NarrowFloat | None = None  # if its values are rounded to that, on the way in or by the graph
 
     @classmethod
-    def of(cls, tensor: Any) -> Port:
+    def of(cls, tensor: Any, narrowed_to: NarrowFloat | None = None) -> Port:
         kind = _KINDS.get(tensor.type.removeprefix("tensor(").removesuffix(")"))
         if kind is None or not tensor.shape or 0 in tensor.shape:
             raise ModelError(f'the input "{tensor.name}" is a {tensor.type} of shape {tensor.shape}, not rows.')
         rows, *shape = (size if isinstance(size, int) and size > 0 else None for size in tensor.shape)
         if rows not in (1, None):
             raise ModelError(f'the input "{tensor.name}" takes exactly {rows} rows. Export it with a free first axis.')
-        return cls(tensor.name, kind, tuple(shape), rows == 1)
+        return cls(tensor.name, kind, tuple(shape), rows == 1, narrowed_to)
 
     @property
     def width(self) -> int:
@@ -86,12 +87,14 @@ class TensorFeed:
             raise ModelError(f'the input "{port.name}" takes a list of texts for each row, which is not covered.')
         self._port, self.padding = port, dict[str, int]()
         self.features = [Input(port.name, "tensor", shape=port.shape)]
-        self.problems = ["missing, or has missing values", f"has values that {np.dtype(port.kind)} cannot hold"]
+        kind = np.dtype(port.kind) if port.limits is not None else port.narrowed_to or "float64"
+        self.problems = ["missing, or has missing values", f"has values that {kind} cannot hold"]
+        self._limit = math.inf if port.narrowed_to is None else OVERFLOWS_AT[port.narrowed_to]
 
     def prepare(self, values: Sequence[Any]) -> Tensors:
         if values[0] is None or np.isnan(values[0]).any():
             raise UnfitError(self.problems[0])
         tensor = values[0].astype(self._port.kind)
-        if not (np.isfinite(tensor) if self._port.limits is None else tensor == values[0]).all():
+        if not (np.abs(values[0]) < self._limit if self._port.limits is None else tensor == values[0]).all():
             raise UnfitError(self.problems[1])
         return {self._port.name: tensor}

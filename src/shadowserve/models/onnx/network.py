@@ -15,6 +15,7 @@ from shadowserve.models.front_end import Head, ModelFile, Setup
 from shadowserve.models.inputs import to_number
 from shadowserve.models.onnx.description import Description, half_precision
 from shadowserve.models.onnx.devices import Opened, blame_device, open_graph
+from shadowserve.models.onnx.narrowing import narrow_inputs
 from shadowserve.models.onnx.runner import Runner
 from shadowserve.models.trials import FREE_SIZES, made_up
 from shadowserve.names import as_text
@@ -27,12 +28,14 @@ def read(content: bytes, setup: Setup) -> Network:
     description, steps = Description(content), setup.steps
     is_heavy = description.is_heavy or steps.image is not None or steps.text is not None
     content = half_precision(content) if steps.precision == "fp16" else content
-    return Network(open_graph(content, setup.placement, steps.precision, is_heavy), description, setup, is_heavy)
+    opened = open_graph(content, setup.placement, steps.precision, is_heavy)
+    narrowed = narrow_inputs(description.graph, content, steps.precision == "fp16", opened.site.on_gpu)
+    return Network(Runner(opened, description, setup, is_heavy, narrowed), opened, description, setup, is_heavy)
 
 
 class Network(ModelFile):
-    def __init__(self, opened: Opened, description: Description, setup: Setup, is_heavy: bool) -> None:
-        self._runner = runner = Runner(opened, description, setup, is_heavy)
+    def __init__(self, runner: Runner, opened: Opened, description: Description, setup: Setup, is_heavy: bool) -> None:
+        self._runner = runner
         self.features, self.tensors = runner.features, runner.tensors
         self.named = all(port.width == 1 for port, _ in runner.columns)
         self.engine = f"ONNX on ONNX Runtime, on {opened.site.device if opened.site.on_gpu else 'the CPU'}"
@@ -153,13 +156,15 @@ class Network(ModelFile):
         return self._runner.run(matrix, words, self._outputs, self._read, 1 + self._width + self._embedded)
 
     def build(self, graph: Graph, features: Sequence[Value]) -> Head:
-        faults = []
+        faults: list[Value | None] = []
         for port, columns in self._runner.columns:
             if (limits := port.limits) is not None:
                 for value in features[columns]:
                     fits = value.floor().equals(value) & (value >= limits.min) & (value < limits.max + 1)
                     problem = f"the model takes a whole number ({limits.dtype})"
                     faults.append(graph.fault(~fits.fill(0), problem, graph.sources.get(value)))
+            elif port.narrowed_to is not None and port.kind is not object:
+                faults.append(graph.overflow(features[columns], port.narrowed_to))
         unfit, label, *results = graph.host(self._run, features, 2 + self._width + self._embedded)
         for position, (column, problem) in enumerate(self._runner.problems):
             faults.append(graph.fault(unfit.equals(position), problem, graph.sources.get(features[column])))

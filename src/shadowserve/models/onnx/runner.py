@@ -1,14 +1,14 @@
 """Runs rows through a graph: prepares them, batches them, and lets a bad one fail alone."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from shadowserve.errors import ModelError, listing
-from shadowserve.models.core.graph import Matrix
+from shadowserve.models.core.graph import Matrix, NarrowFloat
 from shadowserve.models.core.words import Words
 from shadowserve.models.front_end import Setup
 from shadowserve.models.inputs import Input, InputType
@@ -44,9 +44,16 @@ def _feeds(ports: Sequence[Port], setup: Setup) -> dict[str, Feed | None]:
 
 
 class Runner:
-    def __init__(self, opened: Opened, description: Description, setup: Setup, is_heavy: bool) -> None:
+    def __init__(
+        self,
+        opened: Opened,
+        description: Description,
+        setup: Setup,
+        is_heavy: bool,
+        narrowed: Mapping[str, NarrowFloat],
+    ) -> None:
         self.session, self._site, self._placement = opened.session, opened.site, setup.placement
-        ports = list(map(Port.of, self.session.get_inputs()))
+        ports = [Port.of(tensor, narrowed.get(tensor.name)) for tensor in self.session.get_inputs()]
         if not ports:
             raise ModelError("it has no inputs.")
         self.features: list[Input] = []

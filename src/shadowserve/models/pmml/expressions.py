@@ -29,6 +29,8 @@ def derive(holder: Element, scope: Scope) -> Field:
     kind = data_type(holder) if holder.get("dataType") else None
     field = evaluate(holder.child(*EXPRESSIONS), scope, kind)
     field = field.cast(kind or field.type, holder.get("name"))
+    if field.type == "float":  # arithmetic on floats can overflow with no cast
+        field = field.refusing_overflow(field.value)
     if holder.get("optype") == "ordinal" and field.type == "string" and listed_values(holder):
         return replace(field, order=tuple(listed_values(holder)))
     return field

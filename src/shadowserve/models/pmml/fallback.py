@@ -80,4 +80,5 @@ class Fallback(ModelFile):
         # pypmml would score a float field in double precision.
         values = [value.single(kind == "float") for value, kind in zip(features, self._kinds.values(), strict=True)]
         value, *probabilities = graph.host(self._run, values, 1 + len(self._shares))
-        return Head(value, self._classes, probabilities, may_stall=True)
+        fault = graph.overflow(one for one, kind in zip(features, self._kinds.values(), strict=True) if kind == "float")
+        return Head(value, self._classes, probabilities, fault=fault, may_stall=True)

@@ -94,9 +94,17 @@ class Field:
     def failing(self, condition: Value, problem: str, name: str | None = None) -> Field:
         return replace(self, fault=first_fault([self.fault, self.graph.fault(condition, problem, name)]))
 
+    def refusing_overflow(self, value: Value) -> Field:
+        """The same field, which is invalid where a value is beyond float32."""
+        return replace(self, fault=first_fault([self.fault, self.graph.overflow([value])]))
+
     def cast(self, kind: str, name: str | None = None) -> Field:
         if kind == self.type:
             return self
+        converted = self._converted(kind, name)
+        return converted.refusing_overflow(converted.value) if kind == "float" else converted
+
+    def _converted(self, kind: str, name: str | None) -> Field:
         if "string" in (kind, self.type):
             source = self.type
             converted = per_row(lambda item: _convert_text(item, source, kind), [self], kind)

@@ -74,6 +74,7 @@ def network(context: Context) -> Prediction:
     activations = {
         one["id"]: _input(one.child("DerivedField"), context) for one in element.all("NeuralInputs", "NeuralInput")
     }
+    context.refuse_overflow(activations.values())
     layers = element.all("NeuralLayer")
     for layer in layers:
         neurons = layer.all("Neuron")

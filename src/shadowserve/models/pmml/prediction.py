@@ -1,7 +1,7 @@
 """What a PMML model element is given, and what it gives back."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from shadowserve.errors import ModelError
@@ -65,6 +65,11 @@ class Context(Reader):
     @property
     def classifies(self) -> bool:
         return self.function("classification", "regression") == "classification"
+
+    def refuse_overflow(self, values: Iterable[Value]) -> None:
+        """If the model computes in float32, a row has no result where one of some values is beyond that."""
+        if self.single:
+            self.fail(self.graph.overflow(values))
 
     def nothing(self) -> Value:
         return self.graph.constant(math.nan)

@@ -53,6 +53,7 @@ def _margin(table: Element, context: Context) -> Value:
         else:
             raise ModelError(f"a RegressionTable holds a {predictor.tag} that it cannot use.")
         weights.append(predictor.number("coefficient"))
+    context.refuse_overflow(terms)
     return context.graph.linear(terms, weights, table.number("intercept", 0), context.single)
 
 

@@ -56,7 +56,12 @@ def declared(value: Value, definition: Element) -> Field:
     kind = _declared_type(definition)
     wrongs = []
     field = Field(value.single(kind == "float"), "string" if kind in DATES else kind)
-    if missing := listed_values(definition, "missing"):
+    missing = listed_values(definition, "missing")
+    if kind == "float":
+        # A file may name a huge number, such as Double.MAX_VALUE, as its marker for a missing value.
+        markers = [text for text in missing if math.isinf(read_number(text, kind) or 0)]
+        field = field.refusing_overflow(value.unless(_is_listed(Field(value, "double"), markers)) if markers else value)
+    if missing:
         field = replace(field, value=field.value.unless(_is_listed(field, missing)))
     if kind in DATES:
         parsed = per_row(lambda text: read_number(text.strip(), kind), [field], kind)

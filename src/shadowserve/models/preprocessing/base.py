@@ -36,6 +36,10 @@ class Column:
     def either_fault(self, other: Column) -> Value | None:
         return first_fault([self.fault, other.fault])
 
+    def refusing_overflow(self) -> Column:
+        """The same column, about to be narrowed: a row whose value is beyond float32 is refused."""
+        return replace(self, fault=first_fault([self.fault, self.value.graph.overflow([self.value])]))
+
     def refusing(self, condition: Value, problem: str) -> Column:
         return replace(self, fault=first_fault([self.fault, self.value.graph.fault(condition, problem, self.source)]))
 

@@ -24,6 +24,7 @@ def build_features(
     graph: Graph, inputs: Sequence[Input], preprocessing: Preprocessing, features: Sequence[Input]
 ) -> tuple[list[Column], Value | None]:
     """A value for each of a model's features, and the fault of rows that a step refuses."""
+    graph.input_names = [spec.name for spec in inputs]
     columns: dict[str, Column] = {}
     whole = {
         name for name, one in zip(feature_columns(preprocessing, features), features, strict=True) if not one.is_scalar

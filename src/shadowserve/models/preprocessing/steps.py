@@ -28,8 +28,13 @@ class _Numeric(_OneToOne, frozen=True):
     def compute(self, value: Value) -> Value:
         raise NotImplementedError
 
+    def narrows(self) -> bool:
+        """Whether the step rounds its column to float32."""
+        return False
+
     def apply(self, column: Column) -> Sequence[Column]:
         column.code(0.0)
+        column = column.refusing_overflow() if self.narrows() else column
         return [column.becomes(self.compute(column.value))]
 
 
@@ -57,6 +62,9 @@ _OPERATORS = {Add: operator.add, Subtract: operator.sub, Multiply: operator.mul,
 
 
 class Float32(_Numeric, frozen=True, tag="float32"):
+    def narrows(self) -> bool:
+        return True
+
     def compute(self, value: Value) -> Value:
         return value.single()
 
@@ -72,6 +80,9 @@ class Clip(_Numeric, frozen=True, tag="clip"):
 
 class Log1p(_Numeric, frozen=True, tag="log1p"):
     float32: bool = False
+
+    def narrows(self) -> bool:
+        return self.float32
 
     def compute(self, value: Value) -> Value:
         # NumPy's own function, because it can differ from the C library's in the last bit.

@@ -100,7 +100,9 @@ class Booster(ModelFile):
                 graph.linear(terms, weights[:-1], weights[-1] + self._bases[0], single=True)
                 for weights in self._weights.T
             ]
-        return replace(self._objective.finish(margins), fault=first_fault(faults))
+        # XGBoost's DMatrix refuses these too, in every feature, whether or not a tree reads it.
+        numbers = (value for feature, value in zip(self.features, features, strict=True) if feature.categories is None)
+        return replace(self._objective.finish(margins), fault=first_fault([*faults, graph.overflow(numbers)]))
 
     def importance(self) -> Mapping[str, float]:
         weights = np.abs(self._weights[:-1]).sum(axis=1) if self._trees is None else self._trees.gains
