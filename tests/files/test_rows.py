@@ -1,7 +1,6 @@
 """What counts as a row: lines of separators do not, and the records of a JSON array do."""
 
 import json
-import unicodedata
 
 import openpyxl
 import pytest
@@ -138,3 +137,32 @@ def test_boxes_in_json_are_records_or_coco(tmp_path, record):
     (tmp_path / "t.json").write_text(json.dumps([record]))
     found = read_boxes(tmp_path / "t.json")
     assert (found.images, found.classes, found.boxes.tolist()) == (["a"], ["cat"], [[1, 2, 3, 4]])
+
+
+def test_a_spreadsheet_error_is_not_a_missing_value(tmp_path, adding):
+    path = save_sheet(tmp_path / "t.xlsx", [["a", "b"], ["#DIV/0!", 2], ["#N/A", 2]])
+    assert scored(adding, path) == [None, 102]
+
+
+def test_predict_and_judge_read_numbers_and_categories_as_they_are_spelled(tmp_path):
+    fields = {"a": "double", "city": ("string", '<Value value="Köln"/>')}
+    model = load_text(tmp_path, computing(fields, '<FieldRef field="a"/>'))
+    (tmp_path / "t.csv").write_text("a;city\n1.234;Ko\u0308ln\n0,5;Köln \n", encoding="utf-8")
+    assert scored(model, tmp_path / "t.csv") == [1234, 0.5]
+    run("judge", "model.pmml", "t.csv", "-o", "judged.parquet", cwd=tmp_path)
+    assert TableFile(tmp_path / "judged.parquet").read()["label"].to_pylist() == [1234, 0.5]
+
+
+def test_the_names_of_statistics_may_be_in_any_column(tmp_path):
+    (tmp_path / "s.csv").write_text("age,summary,income\n19,min,100\n75,max,900\n")
+    assert Statistics(tmp_path / "s.csv").value("age", "max") == 75
+
+
+def test_a_table_of_boxes_may_have_no_rows(tmp_path):
+    truth, found = tmp_path / "truth.csv", tmp_path / "found.csv"
+    truth.write_text("image,class,x1,y1,x2,y2\na,cat,1,2,3,4\n")
+    found.write_text("image,class,x1,y1,x2,y2,score\n")
+    report = shadowserve.evaluate(truth, task="detection", scores=[str(found)])
+    assert report["models"][str(found)]["metrics"]["map"]["value"] == 0
+    with pytest.raises(DataError, match="lists no images"):
+        shadowserve.evaluate(found, task="detection", scores=[str(found)])

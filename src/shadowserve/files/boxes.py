@@ -91,6 +91,8 @@ def _from_table(path: Path, encoding: str | None) -> Boxes:
     kind = file.find("category", "category_id", "label") or file.require("class")
     confidence = file.find("confidence", "score")
     table = file.read([*sides, *filter(None, [confidence])])
+    if not len(table):
+        return Boxes([], [], np.zeros((0, 4)), np.zeros(0), np.zeros(0, bool), table.select([image]), {})
     boxes = np.column_stack([floats(table[side]) for side in sides])
     images = read_ids(table[image], file.name).to_pylist()
     boxes[:, 2:] -= boxes[:, :2] * has_corners

@@ -67,7 +67,7 @@ def read_separated(path: Path, wanted: Collection[str], encoding: str | None) ->
     with open_text(path, encoding) as file:
         text = file.read(csv.field_size_limit())
     if "\0" in text:
-        raise not_in_encoding(path, encoding)
+        raise DataError(f"{not_in_encoding(path, encoding)} It has a NUL character, which text does not.")
 
     headers, lines = {}, {}
     for separator in _SEPARATORS:
@@ -193,11 +193,16 @@ def read_workbook(path: Path, wanted: Collection[str], _encoding: str | None) ->
     import python_calamine
 
     def cell(value: object) -> str:
+        if isinstance(value, python_calamine.CellError):  # only #N/A stands for a missing value
+            return "" if value.type == python_calamine.CellErrorType.NA else value.value
         return f"{value:E}" if isinstance(value, float) and abs(value) >= _EXACT_DIGITS else as_text(value)
 
     try:
         with python_calamine.CalamineWorkbook.from_path(path) as book:
-            sheets = [book.get_sheet_by_name(name, load_merged_cells=False).to_python() for name in book.sheet_names]
+            sheets = [
+                book.get_sheet_by_name(name, load_merged_cells=False).to_python(preserve_errors=True)
+                for name in book.sheet_names
+            ]
     except python_calamine.CalamineError as error:
         raise DataError(f"{path.name} is not a workbook that can be read: {error}") from None
     heads = [[list(map(cell, row)) for row in sheet[:_HEAD_ROWS]] for sheet in sheets]

@@ -140,6 +140,12 @@ class TableFile:
             )
         return pa.concat_tables(tables)
 
+    def numbers(self, table: pa.Table, names: Sequence[str]) -> pa.Table:
+        """Rows that were read from this file, with some columns as `NumberReader.read` gives them."""
+        for name, column in self._numbers.read({name: table[name] for name in names}).items():
+            table = table.set_column(table.column_names.index(name), name, column)
+        return table
+
     def floats(self, column: pa.Array, name: str) -> pa.Array:
         try:
             return column.cast(pa.float64(), safe=False)

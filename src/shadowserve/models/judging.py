@@ -10,6 +10,7 @@ from shadowserve.files.pictures import with_contents
 from shadowserve.files.table import TableFile
 from shadowserve.files.writing import check_apart, write_table
 from shadowserve.models.model import Model
+from shadowserve.models.samples import as_known_categories
 
 _ROWS = 1024
 
@@ -25,6 +26,8 @@ def judged(judge: Model, file: TableFile, table: pa.Table, column: str | None) -
                 "which is then the output that is judged."
             )
         sources[lacking[0]] = file.require(column)
+    numbers = (sources[spec.name] for spec in judge.inputs if spec.type == "number" and not spec.missing_texts)
+    table = file.numbers(table, list(filter(None, numbers)))
     parts = []
     for start in range(0, max(len(table), 1), _ROWS):
         rows = {}
@@ -37,7 +40,7 @@ def judged(judge: Model, file: TableFile, table: pa.Table, column: str | None) -
                 if spec.type == "image"
                 else values.cast(pa.string()).fill_null("")
                 if spec.free
-                else values
+                else as_known_categories(values, spec)
             )
         parts.append(judge.predict(pa.table(rows)).to_arrow().select(["prediction", "error"]))
     return pa.concat_tables(parts)

@@ -6,16 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shadowserve.errors import DataError
-from shadowserve.files.numbers import is_text
 from shadowserve.files.table import TableFile
 from shadowserve.files.writing import check_apart, write_table
 from shadowserve.models.columns import positions
-from shadowserve.models.inputs import Input
 from shadowserve.models.model import Model
-from shadowserve.models.samples import number_columns, with_pictures
+from shadowserve.models.samples import as_known_categories, number_columns, with_pictures
 
 _HEAVY_ROWS = 256
 
@@ -26,13 +23,6 @@ class Scored:
     failed: int
     unseen: dict[str, int]  # by input, the rows that have a category which training did not see
     empty_lines: int  # lines with an empty cell for each column: skipped for a bundle, and scored by a bare file
-
-
-def _trimmed(column: pa.Array, spec: Input) -> pa.Array:
-    """Spaces around a known category are a spreadsheet's, and do not make it a new one."""
-    known = pa.array([one for one in spec.categories or () if isinstance(one, str)], pa.string())
-    bare = pc.utf8_trim_whitespace(column)
-    return pc.if_else(pc.and_not(pc.is_in(bare, known), pc.is_in(column, known)), bare, column)
 
 
 def predict_file(
@@ -64,8 +54,7 @@ def predict_file(
         nonlocal failed
         for batch in parts():
             for at, spec in categorical.items():
-                if is_text(batch[at]):
-                    batch = batch.set_column(at, file.columns[at], _trimmed(batch[at], spec))
+                batch = batch.set_column(at, file.columns[at], as_known_categories(batch[at], spec))
             result = model.predict(batch)
             unseen.update(result.unseen())
             table = result.to_arrow()

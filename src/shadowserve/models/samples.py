@@ -1,6 +1,7 @@
 """Rows that are given at packing, from a file or from Python, in one form."""
 
 import os
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shadowserve.errors import DataError, listing
+from shadowserve.files.numbers import is_text
 from shadowserve.files.pictures import with_contents
 from shadowserve.files.table import TableFile
 from shadowserve.models.binding import Binder
@@ -22,6 +24,20 @@ def number_columns(binder: Binder, file: TableFile) -> list[str]:
     """The file's columns that hold number inputs. Refuses a file that lacks an input."""
     found = zip(binder.inputs, positions(binder, file.columns, file.name), strict=True)
     return [file.columns[at] for spec, at in found if at >= 0 and spec.type == "number" and not spec.missing_texts]
+
+
+def as_known_categories(column: pa.Array, spec: Input) -> pa.Array:
+    """Spaces around a known category, or accents saved apart from their letters, do not make it a new one."""
+    known = {one for one in spec.categories or () if isinstance(one, str)}
+    if not known or not is_text(column):
+        return column
+    composed = {unicodedata.normalize("NFC", one): one for one in sorted(known)}
+    cells = column.unique().drop_null()
+    spellings = [
+        text if text in known else composed.get(unicodedata.normalize("NFC", text.strip()), text)
+        for text in cells.to_pylist()
+    ]
+    return pa.array(spellings, column.type).take(pc.index_in(column, cells))
 
 
 def with_pictures(rows: Any, binder: Binder, file: TableFile) -> Any:

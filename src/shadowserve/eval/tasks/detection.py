@@ -133,6 +133,8 @@ def read(path: Path, options: TableOptions) -> Units:
     if not 0 < options.iou < 1:
         raise DataError(f"--iou lies between 0 and 1, and {options.iou:g} does not.")
     truth = read_boxes(path, options.encoding)
+    if not len(truth.fields):
+        raise DataError(f"{path.name} lists no images.")
     models = {name: read_boxes(Path(name), options.encoding) for name in options.scores}
     names = truth.fields[0].to_pylist()
     # In COCO's order, which settles ties.

@@ -43,9 +43,11 @@ class Statistics:
 
     def _read_by_column(self, file: TableFile) -> bool:
         """A column per field and a row per statistic, as pandas and Spark describe a table."""
-        key, *fields = file.columns
-        if len(_WORDS.keys() & map(plain, fields)) > 1:
+        if len(_WORDS.keys() & map(plain, file.columns[1:])) > 1:
             return False
+        cells = file.read().to_pydict()
+        key = max(cells, key=lambda name: len(_WORDS.keys() & map(plain, map(str, cells[name]))))
+        fields = [name for name in file.columns if name != key]
         lines = {plain(str(line[key])): line for batch in file.batches(numbers=fields) for line in batch.to_pylist()}
         self._columns = {_WORDS[word]: word for word in lines if word in _WORDS}
         if len(self._columns) < 2:
