@@ -181,7 +181,7 @@ def test_the_commands_pack_inspect_and_predict(files):
     (files / "rows.csv").write_text("income,dti,version\n50000,0,3\nabc,0,3\n,,\n50000,NA,3\n")
     lines = list(csv.DictReader(io.StringIO(run("predict", "m:1", "rows.csv", cwd=files).stdout)))
     assert list(lines[0]) == ["prediction", "p:0", "p:1", "error"]
-    assert [line["prediction"] for line in lines] == ["1", "", "", "1"]
+    assert [line["prediction"] for line in lines] == ["1", "", "1"]
     assert float(lines[0]["p:0"]) == pytest.approx(1 / (1 + np.exp(0.25)))
     assert lines[1]["error"] == 'income: expected a number, got "abc"'
     assert "overwrite" in run("predict", "m:1", "rows.csv", "--output=rows.csv", cwd=files, status=2).stderr

@@ -98,6 +98,7 @@ def diversity(
     ids: Annotated[
         Path | None, Option(help="A table whose column id names the set; by default, the labelled rows.")
     ] = None,
+    encoding: common.EncodingOption = None,
     since: SinceOption = None,
     project: ProjectOption = None,
     as_json: JsonOption = False,
@@ -107,7 +108,7 @@ def diversity(
     from shadowserve.report import insights
 
     with common.progress("Measuring"), _logbook(project, endpoint, since, []) as book:
-        found = measure(book, ids)
+        found = measure(book, ids, encoding)
     common.print_json(found) if as_json else insights.show(insights.diversity_section(found))
 
 

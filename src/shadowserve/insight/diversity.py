@@ -84,16 +84,16 @@ class Diversity(msgspec.Struct, frozen=True):
     measures: dict[str, Measure]
 
 
-def _keys(path: Path) -> NDArray[np.uint64]:
-    file = TableFile(path, ["id"])
+def _keys(path: Path, encoding: str | None) -> NDArray[np.uint64]:
+    file = TableFile(path, ["id"], encoding=encoding)
     ids = pa.table({"id": sheet_ids(file.read()[file.require("id")], file.name)})
     with database() as connection:
         return np.asarray(connection.from_arrow(ids).select("hash(id)").to_arrow_table()[0])
 
 
-def diversity(book: Logbook, ids: Path | None = None) -> Diversity:
+def diversity(book: Logbook, ids: Path | None = None, encoding: str | None = None) -> Diversity:
     """Of the labelled rows, or of those that a table's column `id` names."""
-    keys = None if ids is None else _keys(ids)
+    keys = None if ids is None else _keys(ids, encoding)
     own = book.cases(
         book.lowest(_MOST_ROWS, lambda batch: present(batch["label"]) if keys is None else np.isin(batch["key"], keys))
     )
