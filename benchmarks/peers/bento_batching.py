@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 from PIL import Image
 from scipy.special import softmax
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
@@ -33,9 +33,10 @@ class Network:
         assert ("CUDAExecutionProvider" in self.session.get_providers()) == (device == "cuda")
         self.input = self.session.get_inputs()[0].name
         if self.input == "input_ids":
-            self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-            self.tokenizer.enable_truncation(512)
-            self.tokenizer.enable_padding()
+            tokenizer = Tokenizer.from_file(folder / "tokenizer.json")
+            tokenizer.truncation = Truncation(512)
+            tokenizer.padding = Padding()
+            self.tokenizer = tokenizer.compile()
 
     def feed(self, values):
         if self.input == "input_ids":
