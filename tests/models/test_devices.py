@@ -1,4 +1,5 @@
 import os
+import shlex
 import subprocess
 import sys
 
@@ -67,7 +68,7 @@ def test_both_wheels_of_the_runtime_together_are_noticed(heavy, tmp_path):
 def test_a_missing_extra_is_named(tmp_path):
     model = networks.pack_pictures(tmp_path)
     script = f"import sys, shadowserve; sys.modules['PIL'] = None; shadowserve.load({os.fspath(model)!r})"
-    assert (
-        'pip install ".[vision]"'
-        in subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stderr
-    )
+    said = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stderr
+    command = shlex.split(said.rpartition("run: ")[2])
+    assert {"pip", "install", ".[vision]"} <= set(command)
+    assert sys.executable in command, "a bare pip may belong to another Python"

@@ -18,6 +18,7 @@ from typing import Any
 import onnxruntime
 
 from shadowserve.errors import DeviceError, ModelError
+from shadowserve.extras import install_command
 from shadowserve.models.front_end import Site
 from shadowserve.models.media import Precision
 from shadowserve.placement import Placement
@@ -65,7 +66,7 @@ def _lack(index: int) -> str | None:
         try:
             ctypes.CDLL(library)
         except OSError:
-            return f'the CUDA library {library} was not found; the extra brings it: pip install ".[gpu]"'
+            return f"the CUDA library {library} was not found; in a clone of Shadowserve, run: {install_command('gpu')}"
     return None
 
 
