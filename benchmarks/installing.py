@@ -1,6 +1,6 @@
 """Installs the committed project with pip, outside the checkout, and times its first demo with no Java on the PATH.
 
-Takes the interpreters to try, such as python3.11 and python3.13.
+Takes the interpreters to try, such as python3.14. The default is the one that runs this.
 """
 
 import os

@@ -1,6 +1,6 @@
 # Builds an image from a Bento, which has the project, Shadowserve itself and the versions to install:
 #   docker build -f deploy/Dockerfile --target cpu -t shadowserve "$(bentoml get shadowserve:latest -o path)"
-FROM python:3.13-slim AS installed
+FROM python:3.14-slim AS installed
 WORKDIR /project
 COPY env/python/requirements.txt /tmp/requirements.txt
 COPY src/wheels wheels
