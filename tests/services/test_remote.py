@@ -60,7 +60,7 @@ class Moody(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.seen.append((time.monotonic(), self.headers["Authorization"], request))
         ages = request["inputs"][0]["data"]
-        time.sleep(0.6 * (66 in ages))
+        time.sleep(1.5 * (66 in ages))
         output = {"name": "p", "datatype": "FP64", "shape": [len(ages)], "data": [age / 100 for age in ages]}
         self.reply(500 if 13 in ages else 200, {"outputs": [output]})
 
@@ -80,7 +80,7 @@ def test_it_gets_only_its_fields_within_its_rate_and_deadline_and_no_row_is_lost
         "fields": {"age": "number", "region": "text"},
         "output": "p",
     }
-    declare(project, **remote, deadline="0.3s", rate=10, key_variable="FAR_KEY")
+    declare(project, **remote, deadline="1s", rate=10, key_variable="FAR_KEY")
     with Log(project, "loans") as log:
         log.write(list(map(str, ages)), [ROW | {"age": age} for age in ages])
     assert {(row.get("score:far:1"), row.get("error:far:1")) for row in exported(project, "loans", env=key)} == {

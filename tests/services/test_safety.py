@@ -144,12 +144,18 @@ def test_a_slow_model_holds_up_no_other_endpoint_and_overload_is_refused(project
     write_service(project, "loans", 'champion: {model: "plain:1"}')
     write_service(project, "slow", 'champion: {model: "looping:1"}')
     gateway = Gateway(project)
+
+    def predict(endpoint, features):
+        # A connection of its own: a pool that so many threads share can close one that is in use.
+        url = f"{gateway.url}/v1/endpoints/{endpoint}/predict"
+        return httpx.post(url, json={"features": features}, timeout=60, trust_env=False, verify=False)
+
     with ThreadPoolExecutor(272) as callers:
         try:
             # The first of these never ends.
-            waiting = [callers.submit(gateway.predict, "slow", {"turns": 1e15}) for _ in range(272)]
+            waiting = [callers.submit(predict, "slow", {"turns": 1e15}) for _ in range(272)]
             eventually(lambda: sum(call.done() for call in waiting) >= 16)
             assert {call.result().status_code for call in waiting if call.done()} == {503}
-            assert gateway.predict("loans", ROW).status_code == 200
+            assert predict("loans", ROW).status_code == 200
         finally:
             gateway.kill()
