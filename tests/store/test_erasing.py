@@ -164,6 +164,14 @@ def test_a_damaged_record_loses_only_the_entitys_rows(project):
     assert "shred.journal" in run("erase", "loans", "1042", cwd=project, status=2).stderr
 
 
+def test_a_backfill_gives_no_score_from_a_row_that_lacks_a_redacted_input(project):
+    answer(project, {"whole": {}})
+    answer(project, {"redacted": {}}, SERVICE + "redact: [income]")
+    assert run_json("backfill", "loans", "piped:1", cwd=project)["failed"] == 1
+    whole, redacted = exported(project, "loans")
+    assert whole["score:piped:1"] and redacted["score:piped:1"] is None and "redacted" in redacted["error:piped:1"]
+
+
 def test_fields_are_redacted_at_any_depth_and_an_entry_that_never_matches_is_named(project):
     write_service(project, "loans", SERVICE + "redact: [ssn, spouse.name, birth_dat]")
     write_service(project, "loans", "segments: [applicant]", "eval")

@@ -8,7 +8,7 @@ from shadowserve.eval.log_views import LogOptions, open_views
 from shadowserve.eval.results import Counts
 from shadowserve.eval.shards import Whole
 from shadowserve.models.served import AsServed
-from shadowserve.store.export import label_column, write_with_fields
+from shadowserve.store.export import label_column, logged_inputs, write_with_fields
 from shadowserve.store.queries import endpoint_views
 from shadowserve.store.sql import quoted
 from shadowserve.store.tables import Store
@@ -30,4 +30,6 @@ def write_training_set(
         source = f"""{feed.joined_answers(connection, query, Counts())}
                      WHERE {query.where} AND {query.columns.get("mature", "true")} AND {label} IS NOT NULL
                      ORDER BY answers.time, position"""
-        return write_with_fields(connection, columns, source, path, advance, served.rows)
+        return write_with_fields(
+            connection, columns, source, path, advance, served.rows, inputs=logged_inputs(store, endpoint)
+        )

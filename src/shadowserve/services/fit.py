@@ -1,5 +1,6 @@
 """How a model fits an endpoint, whose class names it answers in."""
 
+from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 import msgspec
@@ -8,10 +9,10 @@ from shadowserve import times
 from shadowserve.config.service import Remote
 from shadowserve.errors import ProjectError, listing
 from shadowserve.models.bundle import load_placed
-from shadowserve.models.candidates import Ranker, Scored
+from shadowserve.models.candidates import Ranker, Scored, field_name
 from shadowserve.models.manifest import sha256
 from shadowserve.models.model import Model
-from shadowserve.names import find_class
+from shadowserve.names import find_class, plain
 from shadowserve.placement import ON_CPU, Placement
 from shadowserve.project import Project
 from shadowserve.store.catalog import NEW, EndpointRecord, ModelRecord, Release, ScoreKind
@@ -34,6 +35,12 @@ def model_record(model: Model) -> ModelRecord:
     assert model.manifest is not None
     until = times.to_microseconds(model.manifest.trained_until)
     return ModelRecord(model.name, model.manifest.hash, score_kind(model), until, model.embeds)
+
+
+def redacted_input(inputs: Iterable[str], redact: Iterable[str]) -> str | None:
+    """The first of a model's inputs that the log lacks, because the endpoint redacts it."""
+    hidden = set(map(plain, redact))
+    return next((field for field in inputs if plain(field_name(field)) in hidden), None)
 
 
 def own_record(endpoint: str, model: Model) -> EndpointRecord:

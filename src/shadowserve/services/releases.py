@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from shadowserve.config.service import Service
 from shadowserve.errors import ProjectError, ShadowserveError
-from shadowserve.models.candidates import field_name
 from shadowserve.models.manifest import read_manifest
 from shadowserve.models.model import Model
 from shadowserve.names import plain
@@ -113,10 +112,9 @@ class Planner:
             top=service.top,
             placements=service.placements(),
         )
-        hidden = set(map(plain, service.redact))
         for model in release.shadows():
-            if needed := [field for field in inputs.get(model, ()) if plain(field_name(field)) in hidden]:
-                raise ProjectError(f'"{needed[0]}" cannot be redacted: {model} is scored from the log, and needs it.')
+            if needed := fit.redacted_input(inputs.get(model, ()), service.redact):
+                raise ProjectError(f'"{needed}" cannot be redacted: {model} is scored from the log, and needs it.')
         loaded = self._checked(release, endpoint, models)
         remotes = [fit.remote_record(*item) for item in service.remotes().items()]
         return replace(loaded, absent=bool(unread), remotes=remotes)

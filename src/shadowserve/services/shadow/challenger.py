@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -112,6 +113,13 @@ class _Challengers:
             return Reply(refusal=str(error))
         reply = Reply(record=fit.model_record(model), device=model.site.device)
         rows = msgspec.json.decode(request.features, type=list[msgspec.Raw])
+        if needed := fit.redacted_input((spec.name for spec in model.inputs), release.redact):
+            # It would be read as a missing value, and give a score that the model would not have given.
+            nothing: list[Any] = [None] * len(rows)
+            errors: list[str | None] = [f'"{needed}" was redacted from this row, and the model needs it'] * len(rows)
+            return msgspec.structs.replace(
+                reply, predictions=nothing, scores=nothing, probabilities=nothing, errors=errors
+            )
         binder = self._binder(model, release.fields)
         is_here = model.site.device != "remote"
         clock = time.thread_time if model.site.device == "cpu" else time.monotonic
