@@ -4,7 +4,7 @@ import random
 import sys
 
 from tests import lending
-from tests.services.faults import FAULTS, reload, survive
+from tests.services.faults import FAULTS, flip_a_length_and_repair, lose_scores_and_repair, reload, survive
 
 from .measuring import scratch
 
@@ -12,7 +12,7 @@ from .measuring import scratch
 def main(rounds=3, seed=0):
     chance = random.Random(seed)
     for _ in range(rounds):
-        faults = [*FAULTS.values(), reload(50)]
+        faults = [*FAULTS.values(), reload(50), lose_scores_and_repair, flip_a_length_and_repair]
         chance.shuffle(faults)
         with scratch() as project:
             lending.build(project)

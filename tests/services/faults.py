@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from shadowserve.project import Project
+from shadowserve.store import records
 from shadowserve.store.tables import Store
 from shadowserve.store.upkeep import undisturbed
 
@@ -35,8 +36,9 @@ def kill_everything(gateway, load, random):
     gateway.kill()
     # A write that the kill cut short.
     for slot in (gateway.project / ".shadowserve/journal").glob("[0-9]*"):
-        with max(slot.glob("*.journal")).open("ab") as file:
-            file.write(b"\xc1SJ\x01\xff\x00\x00\x00torn and never answered"[: random.randrange(30)])
+        for last in sorted(slot.glob("*.journal"))[-1:]:
+            with last.open("ab") as file:
+                file.write(b"\xc1SJ\x01\xff\x00\x00\x00torn and never answered"[: random.randrange(30)])
     return Gateway(gateway.project, "--workers=2", port=gateway.port)
 
 
@@ -145,6 +147,38 @@ def damage_a_file(gateway, load, random):
     assert load.broken + sum(status != 200 for status in load.statuses) == failures
     file.write_bytes(content)
     eventually(lambda: gateway.metric("store_failing") == 0, 60)
+
+
+def lose_scores_and_repair(gateway, load, random):
+    store = Store(Project(gateway.project).data)
+    with undisturbed(store):
+        lost = random.choice(eventually(lambda: store.scores.refresh() or store.scores.data_files()))
+        store.table_files.delete(lost.name)
+    assert [loss["rows"] for loss in run_json("verify", "--repair", cwd=gateway.project)["lost"]] == [lost.rows]
+    again = [run_json("backfill", "loans", model, cwd=gateway.project)["rows"] for model in ("piped:1", "logistic:1")]
+    assert sum(again) == lost.rows
+
+
+def flip_a_length_and_repair(gateway, load, random):
+    """In the last record that a killed worker wrote, where it looks most like a write that was cut short."""
+    with Store(Project(gateway.project).data).predictions.writing():  # so that what follows is not sealed
+        load.wait_for(300)
+        gateway.kill()
+    written = (path for path in gateway.project.glob(".shadowserve/journal/*/*.journal") if path.stat().st_size)
+    segment = max(written, key=lambda path: path.stat().st_mtime_ns)
+    content = bytearray(segment.read_bytes())
+    *_, last = (piece for piece in records.pieces(bytes(content)) if piece.entry)
+    content[last.start + 6] ^= 1 << random.randrange(8)
+    segment.write_bytes(content[: last.end])
+    gateway = Gateway(gateway.project, "--workers=2", port=gateway.port)
+    try:
+        assert "is damaged" in run("status", cwd=gateway.project, status=1).stdout
+        repaired = run_json("verify", "--repair", cwd=gateway.project)
+        assert (repaired["lost"], repaired["recovered_rows"]) == ([], len(last.entry.ids))
+    except BaseException:
+        gateway.kill()
+        raise
+    return gateway
 
 
 def erase_a_customer(gateway, load, random):

@@ -81,7 +81,9 @@ def _holds(content: bytes | None, table: Table, doomed: Doomed, tombstones: Tomb
     if content is None:
         return False
     columns = ["source", "sequence"] if table.name == "scores" else ["received", "id"]
-    rows = pq.read_table(pa.BufferReader(content), columns=columns, filters=pc.field("endpoint") == doomed.endpoint)
+    schema = pa.schema(map(table.schema.field, [*columns, "endpoint"]))
+    rows = pq.ParquetFile(pa.BufferReader(content)).read(schema.names).cast(schema)
+    rows = rows.filter(pc.field("endpoint") == doomed.endpoint).select(columns)
     if table.name == "scores":
         return not doomed.keys.isdisjoint(zip(*rows.to_pydict().values(), strict=True))
     pairs = zip(rows["received"].cast(pa.int64()).to_pylist(), rows["id"].to_pylist(), strict=True)
