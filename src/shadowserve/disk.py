@@ -31,6 +31,19 @@ def hand_over_tree(folder: Path) -> None:
             hand_over(*(parent / name for name in (*folders, *files)))
 
 
+@contextmanager
+def readable_by_owner(folder: Path) -> Iterator[None]:
+    """For a library's writes inside the private data folder: its owner can read them before they are handed over."""
+    if os.geteuid() != 0 or folder.stat().st_uid == 0:
+        yield
+        return
+    mask = os.umask(0o022)
+    try:
+        yield
+    finally:
+        os.umask(mask)
+
+
 def copy_access(old: Path, new: Path) -> None:
     """Give a file the mode of the one that it replaces and, as far as this process may, its group and owner."""
     status = old.stat()

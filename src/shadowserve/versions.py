@@ -15,5 +15,7 @@ def stamp(kind: Kind) -> bytes:
 
 def check_version(kind: Kind, written: object, place: object, error: type[ShadowserveError] = ProjectError) -> None:
     text = written.strip().decode(errors="replace") if isinstance(written, bytes) else str(written)
+    if not text:
+        raise error(f"{place} has lost the number of its {kind} format. Restore its file `format` from a backup.")
     if text != str(VERSIONS[kind]):
         raise error(f"{place} has {kind} format {text}, and this Shadowserve reads {VERSIONS[kind]}. Upgrade it.")

@@ -60,6 +60,14 @@ def test_a_byte_order_mark_names_the_encoding(tmp_path, name, encoding):
     text = "city\n東京都\n" if name == "t.csv" else '{"city": "東京都"}\n'
     (tmp_path / name).write_bytes(f"\ufeff{text}".encode(encoding))
     assert cities_in(tmp_path / name) == ["東京都"]
+    assert cities_in(tmp_path / name, encoding="cp1252") == ["東京都"]
+
+
+@pytest.mark.parametrize("name", ["t.json", "t.jsonl"])
+def test_a_stray_byte_in_json_is_refused_and_garbles_no_other_row(tmp_path, name):
+    (tmp_path / name).write_bytes('{"city": "München"}\n'.encode() * 200 + b'{"city": "caf\xe9"}\n')
+    with pytest.raises(DataError, match="not text in utf-8"):
+        cities_in(tmp_path / name)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "cp1251", "cp932"])

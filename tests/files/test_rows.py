@@ -166,3 +166,14 @@ def test_a_table_of_boxes_may_have_no_rows(tmp_path):
     assert report["models"][str(found)]["metrics"]["map"]["value"] == 0
     with pytest.raises(DataError, match="lists no images"):
         shadowserve.evaluate(found, task="detection", scores=[str(found)])
+
+
+def test_a_json_number_is_never_taken_for_grouped_thousands(tmp_path):
+    (tmp_path / "t.json").write_text('[{"x": 1.125, "y": "2143,5"}]')
+    with pytest.raises(DataError, match="decimal or a thousand"):
+        TableFile(tmp_path / "t.json").read(["x", "y"])
+
+
+def test_json_lines_under_the_ending_json_may_be_long(tmp_path):
+    (tmp_path / "t.json").write_text(f'{{"x": "{"a" * 200_000}", "y": 1}}\n{{"y": 2}}\n')
+    assert TableFile(tmp_path / "t.json").read(["y"])["y"].to_pylist() == [1, 2]

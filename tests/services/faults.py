@@ -174,7 +174,7 @@ def flip_a_length_and_repair(gateway, load, random):
     try:
         assert "is damaged" in run("status", cwd=gateway.project, status=1).stdout
         repaired = run_json("verify", "--repair", cwd=gateway.project)
-        assert (repaired["lost"], repaired["recovered_rows"]) == ([], len(last.entry.ids))
+        assert (repaired["lost"], repaired["recovered_rows"]) == ([], len(last.entry.ids)), repaired
     except BaseException:
         gateway.kill()
         raise

@@ -9,8 +9,11 @@ from contextlib import closing
 import pytest
 
 from shadowserve.project import Project
+from shadowserve.services.gateway.redaction import Redactor
 from shadowserve.services.shadow.backfill import backfill
 from shadowserve.services.shadow.scorer import Scorer
+from shadowserve.store.catalog import Catalog
+from shadowserve.store.privacy import Pseudonyms
 from shadowserve.store.sealer import seal
 from shadowserve.store.tables import Store
 
@@ -61,6 +64,30 @@ def test_only_the_rows_that_have_the_value_in_that_field_are_erased(project):
     assert remaining(project) == ["alice"]
 
 
+def test_an_entity_is_found_however_the_request_spelled_or_nested_it(project):
+    rows = {
+        "usual": {"customer_id": "gone"},
+        "camel": {"customerId": "gone"},
+        "listed": {"customer_id": "x", "applicants": [{"ssn": "1"}, {"ssn": "2"}]},
+        "kept": {"customer_id": "y", "applicants": {"ssn": "3"}},
+    }
+    answer(project, rows, SERVICE.replace("customer", "customer_id"))
+    assert run_json("erase", "loans", "gone", cwd=project)["rows"] == 2
+    assert run_json("erase", "loans", "2", "--field=applicants.ssn", cwd=project)["rows"] == 1
+    assert remaining(project) == ["kept"]
+    write_service(project, "loans", SERVICE.replace("customer", "custmer"))
+    assert "No logged row" in run("erase", "loans", "y", cwd=project, status=2).stderr
+
+
+def test_rows_whose_release_the_catalog_has_lost_are_erased_and_reported(project):
+    answer(project, {"first": {"customer": "kept"}})
+    later = answer(project, {"second": {"customer": "gone"}}, SERVICE + "keep_days: 9")
+    seal(Store(later.project.data))
+    (later.project.data / f"catalog/releases/{later.loaded.release.id}.json").unlink()
+    assert "which the catalog lacks" in run("verify", cwd=project, status=1).stdout
+    assert run_json("erase", "loans", "gone", cwd=project)["rows"] == 1
+
+
 def test_a_label_stays_with_the_other_entity_that_first_had_its_id(project):
     answer(project, {"shared": {"customer": "kept"}}).label(["shared"], ["1"])
     answer(project, {"shared": {"customer": "gone"}})
@@ -88,6 +115,7 @@ def test_erasing_fails_without_every_key_that_hashed_the_entity(project):
 
     for record in project.glob(".shadowserve/catalog/keys/*.json"):  # as in a log from before keys were recorded
         record.unlink()
+    Catalog(Project(project).data).add_key_use("loans", Pseudonyms(b"x").fingerprint)  # a start with another key
     assert "which key" in run("erase", "loans", "b", cwd=project, status=2, env={"SHADOWSERVE_ENTITY_KEY": "x"}).stderr
 
 
@@ -158,10 +186,18 @@ def test_a_damaged_record_loses_only_the_entitys_rows(project):
     segment.write_bytes(content)
     assert run_json("erase", "loans", "10", cwd=project)["rows"] == 1
     assert not files_holding(project, "secret")
+    assert run_json("erase", "loans", "1042", "--field=note", cwd=project)["rows"] == 0
     run("verify", "--repair", cwd=project)
     assert remaining(project) == ["b"]
     (data / "set-aside/shred.journal").write_bytes(b'omer": "1042", "ag')
     assert "shred.journal" in run("erase", "loans", "1042", cwd=project, status=2).stderr
+
+
+def test_a_subjects_or_a_candidates_field_is_redacted_by_its_own_name():
+    redactor = Redactor(["subject.dob", "candidate.ssn", "id"], has_candidates=True)
+    fields = {"dob": 1, "ssn": 2, "id": 3}
+    logged = redactor.redact(json.dumps(fields | {"candidates": [{"id": "c", "features": fields}]}).encode(), set())
+    assert json.loads(logged) == {"ssn": 2, "candidates": [{"id": "c", "features": {"dob": 1}}]}
 
 
 def test_a_backfill_gives_no_score_from_a_row_that_lacks_a_redacted_input(project):

@@ -83,6 +83,44 @@ def test_a_restored_journal_gives_back_the_rows_of_a_lost_file_but_not_erased_on
     assert logged_ids(project) == ["kept", "new"]
 
 
+def test_older_predictions_are_found_out_without_any_journal(project, data, tmp_path):
+    store_new_file(project, "old")
+    shutil.copytree(data / "store/predictions", tmp_path / "copy")
+    answer(project, "lost-1", "lost-2")
+    catch_up(Project(project), "loans")
+    put_back(tmp_path / "copy", data / "store/predictions")
+    shutil.rmtree(data / "journal")
+    assert run_json("verify", cwd=project, status=1)["lost_rows"] == 2
+
+
+@pytest.mark.parametrize("is_emptied", [True, False], ids=["an emptied commit", "an older log"])
+@pytest.mark.parametrize("command", ["verify --repair", "erase loans first"])
+def test_rows_are_recovered_from_files_that_the_log_has_lost(project, data, is_emptied, command):
+    for name in ("first", "second", "third"):
+        store_new_file(project, name)
+    before = exported(project, "loans")
+    *_, second, third = sorted(data.glob("store/predictions/_delta_log/*.json"))
+    if is_emptied:
+        second.write_bytes(b"")
+    else:
+        second.unlink()
+        third.unlink()
+    run("status", cwd=project, status=1)
+    run(*command.split(), cwd=project)
+    assert exported(project, "loans") == before[command.startswith("erase") :]
+
+
+@pytest.mark.parametrize("kind", ["releases", "models", "endpoints"])
+def test_an_emptied_file_of_the_catalog_is_named_and_repaired(project, data, kind):
+    store_new_file(project, "old")
+    (file := min(data.glob(f"catalog/{kind}/*.json"))).write_bytes(b"")
+    assert file.name in run("verify", cwd=project, status=1).stdout
+    run("verify", "--repair", cwd=project)
+    answer(project, "new")
+    assert logged_ids(project) == ["new", "old"]
+    run("verify", cwd=project)
+
+
 def test_rows_whose_release_the_catalog_lacks_are_kept_until_it_is_back(project, data):
     answer(project, "a", "b")
     (data / "catalog/releases").rename(project / "releases")
@@ -140,6 +178,7 @@ def test_a_missing_file_is_reported_everywhere_and_stops_neither_labels_nor_expi
 
 @pytest.mark.parametrize("garbled", [slice(4, 40), slice(300, 900), slice(-30, None)], ids=["head", "middle", "end"])
 def test_a_garbled_file_is_named_and_set_aside_and_holds_up_no_other_rows_expiry(project, data, garbled):
+    write_service(project, "loans", SERVICE + "keep_days: 5")
     long_ago = times.now() - 9 * times.DAY
     file = store_new_file(project, *(f"lost-{number}" for number in range(50)), received=long_ago)
     store_new_file(project, "expired", received=long_ago + 5_000_000)

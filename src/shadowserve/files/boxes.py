@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shadowserve.errors import DataError
-from shadowserve.files.encodings import check_encoding, detect_encoding, open_text
+from shadowserve.files.encodings import check_encoding, json_encoding_of, open_text
 from shadowserve.files.labels import read_ids
 from shadowserve.files.table import TableFile, floats
 from shadowserve.jsontext import standard_json
@@ -54,7 +54,7 @@ class _Coco(msgspec.Struct):
 
 def _from_json(path: Path, encoding: str | None) -> Boxes:
     """COCO's annotations or results, or else an array of records that has the columns of a table of boxes."""
-    encoding = encoding or detect_encoding(path)
+    encoding = json_encoding_of(path, encoding)
     with open_text(path, encoding) as file:
         text = file.read()
     try:

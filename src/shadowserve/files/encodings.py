@@ -47,12 +47,21 @@ def _sample(path: Path) -> bytes:
     return bytes(sample)
 
 
-def detect_encoding(path: Path) -> str:
-    """The name of Python's codec for a text file."""
+def encoding_of(path: Path, named: str | None) -> str:
+    """The name of Python's codec for a text file: that of its byte order mark, or the named one, or a detected one."""
+    with pa.input_stream(path) as stream:
+        start = stream.read(3)
+    marked = (encoding for mark, encoding in _BYTE_ORDER_MARKS.items() if start.startswith(mark))
+    return next(marked, named) or _detect(path)
+
+
+def json_encoding_of(path: Path, named: str | None) -> str:
+    """JSON is UTF-8 by its standard, so a stray byte in it is an error, and no sign of another encoding."""
+    return encoding_of(path, named or "utf-8")
+
+
+def _detect(path: Path) -> str:
     sample = _sample(path)
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if sample.startswith(mark):
-            return encoding
     detected = chardetng_py.detect(sample, allow_utf8=True)
     encoding = codecs.lookup(_WINDOWS_CODECS.get(detected, detected)).name
     if encoding != "utf-8" and (word := re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", sample.decode(encoding, "replace"))):

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shadowserve.errors import DataError
-from shadowserve.files.encodings import detect_encoding, not_in_encoding, open_in_utf8, open_text
+from shadowserve.files.encodings import encoding_of, json_encoding_of, not_in_encoding, open_in_utf8, open_text
 from shadowserve.files.header import find_header
 from shadowserve.jsontext import raw_fields, raw_text, standard_json
 from shadowserve.names import as_text
@@ -22,6 +22,7 @@ from shadowserve.names import as_text
 _BATCH_ROWS = 65_536
 _PARQUET_ROWS, _PARQUET_BYTES = 262_144, 24 << 20  # in a batch
 _HEAD_ROWS = 50
+_HEAD_CHARACTERS = 65_536
 _SEPARATORS = ",;\t|"
 _BLANK = f'{_SEPARATORS} "\r\n\x1a'  # all that an empty row is written with
 _JSON_START = re.compile(r'\s*(\[\s*[\[{\]]|\{\s*["}])')
@@ -63,7 +64,7 @@ def _without_leading_spaces(batch: pa.RecordBatch) -> pa.RecordBatch:
 def read_separated(path: Path, wanted: Collection[str], encoding: str | None) -> Contents:
     import pyarrow.csv
 
-    encoding = encoding or detect_encoding(path)
+    encoding = encoding_of(path, encoding)
     with open_text(path, encoding) as file:
         text = file.read(csv.field_size_limit())
     if "\0" in text:
@@ -138,7 +139,7 @@ def read_parquet(path: Path, _wanted: Collection[str], _encoding: str | None, pa
 
 
 def read_json_lines(path: Path, _: Collection[str], encoding: str | None) -> Contents:
-    encoding = encoding or detect_encoding(path)
+    encoding = json_encoding_of(path, encoding)
 
     def records() -> Iterator[dict[str, msgspec.Raw]]:
         with open_text(path, encoding) as file:
@@ -165,11 +166,11 @@ def _from_records(records: Callable[[], Iterator[dict[str, msgspec.Raw]]]) -> Co
 
 def read_json(path: Path, wanted: Collection[str], encoding: str | None) -> Contents:
     """An array of records. Spark and pandas also give the ending .json to JSON Lines, and some exports to CSV."""
-    encoding = encoding or detect_encoding(path)
-    with open_text(path, encoding) as file:
-        head = file.read(csv.field_size_limit())
-        if not _JSON_START.match(head):
+    with open_text(path, encoding_of(path, encoding or "latin-1")) as file:  # any bytes will do for this look
+        if not _JSON_START.match(file.read(_HEAD_CHARACTERS)):
             return read_separated(path, wanted, encoding)
+    with open_text(path, json_encoding_of(path, encoding)) as file:
+        head = file.read(_HEAD_CHARACTERS) + file.readline() + file.read(_HEAD_CHARACTERS)
         if re.match(r"\s*\{.*\}\s*[\r\n]\s*\{", head):
             return read_json_lines(path, wanted, encoding)
         content = standard_json((head + file.read()).encode())

@@ -30,6 +30,7 @@ class NumberReader:
     def __init__(self, file: str, separator: str | None) -> None:
         self._file = file
         self._point_is_usual = separator != ";"
+        self._has_own_numbers = separator is None  # JSON's and a workbook's numbers arrive as text with a point
         self._marks: set[str] = set()
 
     def read(self, columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
@@ -47,9 +48,11 @@ class NumberReader:
         marks = own_marks or self._marks
         if len(own_marks) > 1:
             raise DataError(f'"{name}" in {self._file} mixes decimal points with decimal commas. Use one.')
-        if len(marks) != 1:
+        if len(marks) != 1 or (self._has_own_numbers and marks == {","}):
             unclear = column.filter(pc.match_substring_regex(column, _EITHER))
-            if self._point_is_usual and not marks:
+            if len(marks) == 1:
+                unclear = unclear.filter(pc.match_substring(unclear, "."))
+            elif self._point_is_usual and not marks:
                 unclear = unclear.filter(pc.match_substring(unclear, ","))
             if len(unclear):
                 raise DataError(

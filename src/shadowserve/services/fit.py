@@ -37,10 +37,16 @@ def model_record(model: Model) -> ModelRecord:
     return ModelRecord(model.name, model.manifest.hash, score_kind(model), until, model.embeds)
 
 
-def redacted_input(inputs: Iterable[str], redact: Iterable[str]) -> str | None:
+def redacted_input(inputs: Iterable[str], redact: Iterable[str], endpoint: EndpointRecord) -> str | None:
     """The first of a model's inputs that the log lacks, because the endpoint redacts it."""
     hidden = set(map(plain, redact))
-    return next((field for field in inputs if plain(field_name(field)) in hidden), None)
+    for field in inputs:
+        names = [field, field_name(field)]
+        if endpoint.has_candidates and field_name(field) == field:  # it may be read from either side
+            names += [f"subject.{field}", f"candidate.{field}"]
+        if not hidden.isdisjoint(map(plain, names)):
+            return field
+    return None
 
 
 def own_record(endpoint: str, model: Model) -> EndpointRecord:

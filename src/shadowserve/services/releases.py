@@ -113,7 +113,7 @@ class Planner:
             placements=service.placements(),
         )
         for model in release.shadows():
-            if needed := fit.redacted_input(inputs.get(model, ()), service.redact):
+            if needed := fit.redacted_input(inputs.get(model, ()), service.redact, endpoint):
                 raise ProjectError(f'"{needed}" cannot be redacted: {model} is scored from the log, and needs it.')
         loaded = self._checked(release, endpoint, models)
         remotes = [fit.remote_record(*item) for item in service.remotes().items()]

@@ -1,7 +1,6 @@
 """Copies the data folder of a gateway that may be running, so that the parts of the copy agree with each other."""
 
 import shutil
-import uuid
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -24,7 +23,9 @@ def back_up(store: Store, target: Path, advance: Callable[[int], None]) -> int:
     target = target.resolve()
     if target.exists() or target.is_relative_to(store.data):
         raise DataError(f"{target} exists or is inside the data folder. Name a new folder for the backup.")
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+    draft = target.with_name(f"{target.name}.incomplete")  # in plain sight, since a kill would leave rows in it
+    if draft.exists():
+        raise DataError(f"{draft} is a backup that is running or was cut short. Delete it, or name another folder.")
     target.parent.mkdir(parents=True, exist_ok=True)
     draft.mkdir(0o700)
     try:

@@ -10,9 +10,10 @@ import msgspec
 
 from shadowserve import disk, times
 from shadowserve.disk import write_once
-from shadowserve.errors import ProjectError, listing
+from shadowserve.errors import DamageError, ProjectError, listing
 from shadowserve.names import plain
 from shadowserve.placement import ANYWHERE, Placement
+from shadowserve.store.damage import decoded
 from shadowserve.versions import check_version, stamp
 
 NEW = "new"  # matching's answer and label for a subject that is none of the known entities
@@ -113,11 +114,12 @@ class Catalog:
         return self._folder / kind / f"{name.replace(':', '@')}.json"
 
     def _read[Record: msgspec.Struct](self, kind: str, name: str, record: type[Record]) -> Record | None:
-        content = disk.read_if_present(self._path(kind, name))
-        return None if content is None else msgspec.json.decode(content, type=record)
+        content = disk.read_if_present(path := self._path(kind, name))
+        return None if content is None else decoded(content, record, path)
 
     def _add[Record: msgspec.Struct](self, kind: str, name: str, record: Record) -> Record:
-        return msgspec.json.decode(write_once(self._path(kind, name), msgspec.json.encode(record)), type=type(record))
+        path = self._path(kind, name)
+        return decoded(write_once(path, msgspec.json.encode(record)), type(record), path)
 
     def endpoint(self, name: str) -> EndpointRecord | None:
         return self._read("endpoints", name, EndpointRecord)
@@ -150,7 +152,7 @@ class Catalog:
         """Every release that has served, by id."""
         for path in disk.children(self._folder / "releases", ".json"):
             if path.stem not in self._releases:
-                self._releases[path.stem] = msgspec.json.decode(path.read_bytes(), type=Release)
+                self._releases[path.stem] = decoded(path.read_bytes(), Release, path)
         return self._releases
 
     def releases_of(self, endpoint: str) -> dict[str, Release]:
@@ -159,9 +161,7 @@ class Catalog:
     def key_uses(self, endpoint: str) -> list[KeyUse]:
         """From the earliest."""
         paths = (path for path in disk.children(self._folder / "keys") if path.name.startswith(f"{endpoint}@"))
-        return sorted(
-            (msgspec.json.decode(path.read_bytes(), type=KeyUse) for path in paths), key=lambda one: one.since
-        )
+        return sorted((decoded(path.read_bytes(), KeyUse, path) for path in paths), key=lambda one: one.since)
 
     def add_key_use(self, endpoint: str, fingerprint: str) -> None:
         if [use.fingerprint for use in self.key_uses(endpoint)[-1:]] != [fingerprint]:
@@ -182,7 +182,10 @@ class Catalog:
 
     def last_good(self, endpoint: str) -> Release | None:
         """The release that last loaded, which keeps serving while the endpoint's file is wrong."""
-        return self._read("serving", endpoint, Release)
+        try:
+            return self._read("serving", endpoint, Release)
+        except DamageError:  # the next good release replaces it
+            return None
 
     def set_last_good(self, release: Release, read_at: int) -> None:
         """`read_at` is when the reading of its files began, in nanoseconds."""
@@ -190,6 +193,28 @@ class Catalog:
         if self.last_good(release.endpoint) != release:
             disk.write(path, msgspec.json.encode(release))
         os.utime(path, ns=(read_at, read_at))
+
+    def keep_days(self) -> dict[str, float]:
+        """For each endpoint whose rows expire, after how many days."""
+        releases = filter(None, map(self.last_good, self.endpoints()))
+        return {release.endpoint: release.keep_days for release in releases if release.keep_days}
+
+    def undecodable(self) -> list[Path]:
+        kinds: dict[str, type[msgspec.Struct]] = {
+            "endpoints": EndpointRecord,
+            "models": ModelRecord,
+            "releases": Release,
+            "keys": KeyUse,
+            "redactions": Redaction,
+        }
+        found = []
+        for kind, record in kinds.items():
+            for path in disk.children(self._folder / kind, ".json"):
+                try:
+                    decoded(path.read_bytes(), record, path)
+                except DamageError:
+                    found.append(path)
+        return found
 
     def last_good_read_at(self, endpoint: str) -> int:
         """0 if the endpoint has never served."""

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import msgspec
+
 from shadowserve.errors import DamageError
 
 # DuckDB, Arrow and Delta Lake raise their general errors for this, so only the text tells. It names one of the
@@ -29,4 +31,13 @@ def naming_damage() -> Iterator[None]:
 
 
 def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:400]
+    """Without the colours that Delta Lake puts into its messages."""
+    return re.sub(r"\x1b\[\d+m", "", str(error)).strip().partition("\n")[0][:400]
+
+
+def decoded[Record](content: bytes, kind: type[Record], place: object) -> Record:
+    """One of the store's small JSON files. Raises DamageError."""
+    try:
+        return msgspec.json.decode(content, type=kind)
+    except msgspec.DecodeError, UnicodeError:
+        raise DamageError(f"{place} cannot be decoded") from None

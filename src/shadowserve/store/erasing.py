@@ -14,12 +14,14 @@ from shadowserve import times
 from shadowserve.errors import DamageError, DataError, ProjectError, listing
 from shadowserve.store import journal, purging, records, tombstones
 from shadowserve.store.entity_search import EntitySearch
+from shadowserve.store.integrity import health
 from shadowserve.store.queries import endpoint_views
 from shadowserve.store.recovery import set_aside_files
 from shadowserve.store.replicas import replicas
 from shadowserve.store.scores import delete_keys, delete_orphans, raise_fences
 from shadowserve.store.sealer import seal
 from shadowserve.store.tables import Store, Table
+from shadowserve.store.unlisted import recover_unlisted
 from shadowserve.store.upkeep import undisturbed
 
 _PATIENCE_SECONDS = 30.0
@@ -64,7 +66,9 @@ def _await_replicas(store: Store, since: int) -> list[str]:
     while True:
         others = [one for one in replicas(store.bucket) if one.source != store.source and not one.stopped]
         late = [one for one in others if times.to_microseconds(one.sealed_until) < since]
-        if time.monotonic() > deadline or all(one.state == "silent" for one in late):
+        # One that has never sealed is only starting.
+        is_hopeless = all(one.state == "silent" and times.to_microseconds(one.sealed_until) for one in late)
+        if time.monotonic() > deadline or is_hopeless:
             return [f"{one.host} ({one.source})" for one in late]
         time.sleep(0.5)
 
@@ -122,7 +126,7 @@ def erase(store: Store, endpoint: str, field: str, value: str) -> Erased:
     """Erase the rows in which a field has a value. The entity is gone only if the result has no `problems`."""
     if not value.strip():
         raise DataError("The value to erase is empty.")
-    for file in (file for table in store.tables for file in table.missing_files()):
+    for file in (one.file for one in health(store).files):
         raise DamageError(f"{file.name} is missing or incomplete, so nothing was erased")
     asked = times.now()
     _empty_journal(store)
@@ -130,6 +134,8 @@ def erase(store: Store, endpoint: str, field: str, value: str) -> Erased:
     store.exchange(at_once=True)
     search = EntitySearch(store, endpoint, field, value)
     with undisturbed(store):
+        if store.losses.open():  # the files that no commit lists are about to go, and may have others' lost rows
+            recover_unlisted(store)
         with ExitStack() as locks:
             for table in store.tables:
                 locks.enter_context(table.writing())

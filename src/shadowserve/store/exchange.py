@@ -43,6 +43,12 @@ class Exchange:
                         list(pool.map(partial(self._settle, bucket), own))
                 disk.write(self._record, msgspec.json.encode(sorted(shared | fresh)))
 
+    def forget(self, path: Path) -> None:
+        """Have the next exchange fetch a file of the local catalog again."""
+        if (known := disk.read_if_present(self._record)) is not None:
+            name = path.relative_to(self._data).as_posix()
+            disk.write(self._record, msgspec.json.encode([one for one in msgspec.json.decode(known) if one != name]))
+
     def _own(self, kind: str) -> list[Path]:
         return disk.children(self._data / "catalog" / kind, ".json")
 

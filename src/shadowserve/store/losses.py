@@ -1,11 +1,14 @@
 """The record of what the log has lost to damage. A loss stays open, and is reported, until an operator accepts it."""
 
 from datetime import datetime
+from pathlib import PurePosixPath
 
 import msgspec
 
 from shadowserve import times
+from shadowserve.errors import DamageError
 from shadowserve.store.bucket import Bucket
+from shadowserve.store.damage import decoded
 from shadowserve.store.folder import Folder
 
 SET_ASIDE = "set-aside"  # the folder that keeps the damaged bytes
@@ -25,8 +28,10 @@ class Losses:
         self._files = files
 
     def record(self, name: str, message: str, rows: int | None) -> None:
+        """Unless this loss is on record already."""
         loss = Loss(name, times.to_datetime(times.now()), message, rows)
-        self._files.write_once(f"{_OPEN}/{name}.json", msgspec.json.encode(loss))
+        if self._files.read(f"{_ACCEPTED}/{name}.json") is None:
+            self._files.write_once(f"{_OPEN}/{name}.json", msgspec.json.encode(loss))
 
     def open(self) -> list[Loss]:
         return self._read(_OPEN)
@@ -43,8 +48,15 @@ class Losses:
         self._files.delete(f"{_OPEN}/{name}.json")
 
     def _read(self, folder: str) -> list[Loss]:
-        contents = filter(None, map(self._files.read, self._files.names(folder)))
-        return sorted((msgspec.json.decode(one, type=Loss) for one in contents), key=lambda loss: loss.found)
+        losses = []
+        for name in self._files.names(folder):
+            try:
+                if (content := self._files.read(name)) is not None:
+                    losses.append(decoded(content, Loss, name))
+            except DamageError:
+                message = f"A loss was recorded in {name}, which cannot be decoded."
+                losses.append(Loss(PurePosixPath(name).stem, times.to_datetime(times.now()), message, None))
+        return sorted(losses, key=lambda loss: loss.found)
 
     def warnings(self) -> list[str]:
         """A line for each open loss."""

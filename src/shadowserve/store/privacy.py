@@ -34,8 +34,22 @@ def pseudonyms_for_serving(data: Path, endpoint: str) -> Pseudonyms:
             "With a shared store, a redacted entity needs SHADOWSERVE_ENTITY_KEY, the same on every machine."
         )
     pseudonyms = Pseudonyms(given.encode() if given else disk.write_once(data / _KEY_FILE, os.urandom(32)))
+    if not pseudonyms.key:
+        raise ProjectError(f"{data / _KEY_FILE} is empty. Restore it from a backup, or delete it to have a new key.")
     Catalog(data).add_key_use(endpoint, pseudonyms.fingerprint)
     return pseudonyms
+
+
+def vouches_for(data: Path, moment: int) -> bool:
+    """Whether the key of rows from before keys were recorded is at hand, going by where the keys come from.
+
+    It is if the user has named the earlier keys, or if the data folder's own key had been made by then.
+    """
+    try:
+        is_older = (data / _KEY_FILE).stat().st_mtime_ns // 1000 <= moment
+    except FileNotFoundError:
+        is_older = False
+    return is_older or bool(os.getenv("SHADOWSERVE_OLD_ENTITY_KEYS"))
 
 
 def pseudonyms_at_hand(data: Path) -> list[Pseudonyms]:

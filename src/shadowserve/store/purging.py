@@ -14,6 +14,7 @@ from shadowserve.store.bucket import Bucket
 from shadowserve.store.losses import SET_ASIDE
 from shadowserve.store.tables import Store, Table
 from shadowserve.store.tombstones import Tombstones
+from shadowserve.store.unlisted import unlisted_files
 
 _READER_SECONDS = 120.0
 
@@ -67,10 +68,7 @@ def _await_readers(store: Store) -> list[str]:
 
 def _delete_uncommitted(bucket: Bucket, table: Table, doomed: Doomed, tombstones: Tombstones) -> None:
     """Failed commits leave files that the table's log never lists. One that has an erased row can commit no more."""
-    names = {name for name in bucket.names(table.name) if "/day=" in name and name.endswith(".parquet")}
-    table.refresh()
-    names -= {file.name for file in table.data_files()}
-    holding = {name for name in names if _holds(bucket.read(name), table, doomed, tombstones)}
+    holding = {name for name in unlisted_files(table) if _holds(bucket.read(name), table, doomed, tombstones)}
     if holding:
         table.refresh()
         for name in holding - {file.name for file in table.data_files()}:

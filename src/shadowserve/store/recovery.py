@@ -13,6 +13,16 @@ from shadowserve.store.tables import Store
 from shadowserve.store.tombstones import Tombstones
 
 
+def stored_rows(store: Store, moments: Sequence[int]) -> set[tuple[int, str]]:
+    """The time of receipt and the id of each row that was received between the first and the last of some moments."""
+    # Delta Lake keeps a file's range of times in whole milliseconds.
+    span = f"received >= {moment(min(moments) - 1000)} AND received <= {moment(max(moments))}"
+    stored = set[tuple[int, str]]()
+    for batch in store.predictions.scan(["received", "id"], span):
+        stored.update(zip(batch["received"].cast(pa.int64()).to_pylist(), batch["id"].to_pylist(), strict=True))
+    return stored
+
+
 def not_in_store(store: Store, entries: Sequence[Entry]) -> list[Entry]:
     """The entries, cut down to the rows that the predictions table lacks and that nobody has erased.
 
@@ -21,12 +31,7 @@ def not_in_store(store: Store, entries: Sequence[Entry]) -> list[Entry]:
     entries = [entry for entry in entries if entry.ids]
     if not entries:
         return []
-    moments = [entry.received for entry in entries]
-    # Delta Lake keeps a file's range of times in whole milliseconds.
-    span = f"received >= {moment(min(moments) - 1000)} AND received <= {moment(max(moments))}"
-    stored = set[tuple[int, str]]()
-    for batch in store.predictions.scan(["received", "id"], span):
-        stored.update(zip(batch["received"].cast(pa.int64()).to_pylist(), batch["id"].to_pylist(), strict=True))
+    stored = stored_rows(store, [entry.received for entry in entries])
     missing, erased = [], None
     for entry in entries:
         if rows := [at for at, row_id in enumerate(entry.ids) if (entry.received, row_id) not in stored]:

@@ -36,6 +36,7 @@ class _Commit:
     gaps: dict[str, int] = field(default_factory=dict)  # the missing bytes, by where they begin
     releases: set[str] = field(default_factory=set)
     room: int = _COMMIT_BYTES
+    recovered: int = 0  # rows from before a checkpoint that the store lacked
 
     def add(self, entry: Entry, name: str) -> None:
         """`name` is for the entry's file, if it has to be set aside."""
@@ -55,6 +56,7 @@ class _Commit:
             return False
         for entry in absent:
             self.add(entry, f"{name}-{entry.received}")
+            self.recovered += len(entry.ids) * (entry.release in self.releases)
         self.room -= size
         return True
 
@@ -68,7 +70,7 @@ class _Commit:
         """Commit, and trim the journal. Rows are numbered from `floor` at the least. Returns how many there were."""
         store, sealed = self.store, self.store.sealed()
         if floor > sealed:  # which also explains any gap
-            sequences.record_rewind(store, sealed, floor)
+            sequences.record_rewind(store, store.source, sealed, floor)
         else:
             for name, size in self.gaps.items():
                 message = f"{size:,} bytes of the journal were removed before they were stored; their rows are gone."
@@ -80,6 +82,7 @@ class _Commit:
             store.exchange()  # what the rows refer to goes first
             store.predictions.append(rows, self.checkpoints | {sealed_mark(store.source): first + len(rows)})
             sequences.remember(store, first + len(rows))
+        store.recovered_rows += self.recovered
         for path in self.finished:
             path.unlink(missing_ok=True)
         return len(rows)

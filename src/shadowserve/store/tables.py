@@ -4,7 +4,7 @@ import json
 import random
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
@@ -150,7 +150,7 @@ class Table:
     def changing(self) -> Iterator[DeltaTable]:
         """For one commit, which is forced onto the disk. Raises OvertakenError if it conflicts with another."""
         before = self.delta.version()
-        with self._reaching():
+        with self._reaching(), nullcontext() if self.bucket else disk.readable_by_owner(self.path):
             try:
                 yield self.delta
             except CommitFailedError as error:
@@ -172,6 +172,9 @@ class Table:
         transactions = [Transaction(name, number) for name, number in marks.items()]
         commit = CommitProperties(max_commit_retries=RETRIES, app_transactions=transactions)
         with self.changing() as delta:
+            if self.bucket is None:  # a folder that Delta Lake made would stay root's, if root were killed meanwhile
+                for day in rows["day"].unique().to_pylist():
+                    disk.make_folder(self.path / f"day={day}")
             write_deltalake(delta, rows, mode="append", commit_properties=commit, writer_properties=WRITER)
 
     def retrying[Outcome](self, work: Callable[[], Outcome]) -> Outcome:
@@ -249,6 +252,16 @@ class Table:
         ends = [files[f"{end}.source"] for end in ("min", "max")] if len(files) else []
         return {source for column in ends for source in column.unique().to_pylist()}
 
+    def empty_commits(self) -> list[int]:
+        """The versions, among the last hundred, whose file in a local log is empty. Delta Lake passes over those."""
+        if self.bucket is not None:
+            return []
+        latest, empty = self.delta.version(), []
+        for version in range(max(latest - 100, 0), latest + 1):
+            with suppress(FileNotFoundError):
+                empty += [version] * ((self.path / "_delta_log" / f"{version:020d}.json").stat().st_size == 0)
+        return empty
+
     def missing_files(self) -> list[DataFile]:
         """The files that the table's log lists, but that are absent or have another size. No file is opened."""
         self.refresh()
@@ -305,6 +318,7 @@ class Store:
         self.files = self.bucket or Folder(data)  # all else that replicas share
         self.losses = Losses(self.files)
         self.scored_floor: int | None = None  # see `sequences.floor`
+        self.recovered_rows = 0  # that sealing through this object has put back from an old journal
 
     def refresh(self) -> None:
         for table in self.tables:

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 
 import msgspec
 
+from shadowserve.errors import DamageError
+from shadowserve.store.damage import decoded
 from shadowserve.store.tables import Store
 
 _FOLDER = "erased"
@@ -24,13 +26,28 @@ def bury(store: Store, rows: Iterable[tuple[int, str]]) -> None:
         store.table_files.write(f"{_FOLDER}/{uuid.uuid4().hex}.json", msgspec.json.encode(stones))
 
 
+def _read(store: Store, name: str) -> list[tuple[int, str]]:
+    return decoded(store.table_files.read(name) or b"", list[tuple[int, str]], name)
+
+
+def undecodable(store: Store) -> list[str]:
+    """The damaged files of tombstones, among `store.table_files`."""
+    found = []
+    for name in store.table_files.names(_FOLDER):
+        try:
+            _read(store, name)
+        except DamageError:
+            found.append(name)
+    return found
+
+
 class Tombstones:
     """All that have been recorded so far."""
 
     def __init__(self, store: Store) -> None:
         self._hashes: dict[int, set[str]] = {}
-        for content in filter(None, map(store.table_files.read, store.table_files.names(_FOLDER))):
-            for received, code in msgspec.json.decode(content):
+        for name in store.table_files.names(_FOLDER):
+            for received, code in _read(store, name):
                 self._hashes.setdefault(received, set()).add(code)
 
     def covers(self, received: int, row_id: str) -> bool:

@@ -1,6 +1,6 @@
 """Takes the fields that an endpoint redacts out of a request, at any depth, before it is logged."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -16,14 +16,16 @@ _raw_items = msgspec.json.Decoder(list[Raw]).decode
 
 
 class Redactor:
-    """Names match ignoring case and punctuation. `ssn` matches anywhere, and `applicant.ssn` only in an `applicant`.
+    """Names match ignoring case and punctuation. `ssn` matches anywhere, and `applicant.ssn` in any `applicant`.
 
     Values that are kept stay as the caller wrote them.
     """
 
-    def __init__(self, entries: Iterable[str], has_candidates: bool) -> None:
+    def __init__(self, entries: Sequence[str], has_candidates: bool) -> None:
         self._hidden = set(map(plain, entries))
-        self._beginnings = {name[:end] for name in self._hidden for end in range(1, len(name))}
+        paths = [entry.split(".") for entry in entries]
+        self._beginnings = {plain("".join(path[:end])) for path in paths for end in range(1, len(path))}
+        self._subject, self._candidate = (tuple(self._beginnings & {side}) for side in ("subject", "candidate"))
         self._has_candidates = has_candidates
 
     def hides(self, field: str) -> bool:
@@ -36,10 +38,10 @@ class Redactor:
             return encode(self._object(fields, (), matched))
         # A candidate's `id` and `features` are the request's own structure, and no fields.
         candidates = [
-            {"id": one["id"], "features": self._value(one["features"], (), matched)}
+            {"id": one["id"], "features": self._value(one["features"], self._candidate, matched)}
             for one in map(raw_fields, _raw_items(fields.pop(FIELD)))
         ]
-        return encode(self._object(fields, (), matched) | {FIELD: candidates})
+        return encode(self._object(fields, self._subject, matched) | {FIELD: candidates})
 
     def _object(self, fields: dict[str, Raw], parents: tuple[str, ...], matched: set[str]) -> dict[str, Any]:
         """`parents` are the paths to this object with which a dotted entry begins."""

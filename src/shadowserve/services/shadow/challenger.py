@@ -113,7 +113,7 @@ class _Challengers:
             return Reply(refusal=str(error))
         reply = Reply(record=fit.model_record(model), device=model.site.device)
         rows = msgspec.json.decode(request.features, type=list[msgspec.Raw])
-        if needed := fit.redacted_input((spec.name for spec in model.inputs), release.redact):
+        if needed := fit.redacted_input((spec.name for spec in model.inputs), release.redact, endpoint):
             # It would be read as a missing value, and give a score that the model would not have given.
             nothing: list[Any] = [None] * len(rows)
             errors: list[str | None] = [f'"{needed}" was redacted from this row, and the model needs it'] * len(rows)

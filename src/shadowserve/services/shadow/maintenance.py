@@ -44,9 +44,7 @@ class Maintenance:
             self._health.losses = self._store.losses.open()
 
     def _expire(self) -> None:
-        catalog = self._store.catalog
-        releases = filter(None, map(catalog.last_good, catalog.endpoints()))
-        keep_days = {release.endpoint: release.keep_days for release in releases if release.keep_days}
+        keep_days = self._store.catalog.keep_days()
         if keep_days != self._keep_days or time.monotonic() > self._expired_at + _EXPIRY_SECONDS:
             upkeep.run_each([partial(upkeep.expire, self._store, keep_days), partial(upkeep.sweep, self._store)])
             self._keep_days, self._expired_at = keep_days, time.monotonic()
