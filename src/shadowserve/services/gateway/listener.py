@@ -22,6 +22,7 @@ from shadowserve.services.logs import log
 
 _RESERVED_FILES = 256  # for the worker's own use, and for connections that are being refused
 _REFUSING_AT_ONCE = 64
+_ACCEPTS_PER_TURN = 16
 _WANTED_FILES = 2 * limits.CONNECTIONS
 _RETRY_SECONDS = 0.1
 _LOG_SECONDS = 10.0
@@ -96,16 +97,20 @@ class Listener:
             self._loop.add_reader(self._listening.fileno(), self._accept)
 
     def _accept(self) -> None:
-        """One connection in each turn of the loop, which spreads a burst over the workers."""
-        try:
-            accepted, _ = self._listening.accept()
-        except BlockingIOError, ConnectionError:  # another worker took it, or the caller has left
-            return
-        except OSError as error:
-            self._warn("cannot accept connections", reason=error.strerror)
-            self._loop.remove_reader(self._listening.fileno())
-            self._loop.call_later(_RETRY_SECONDS, self._listen)
-            return
+        """A few connections in each turn of the loop, which spreads a burst over the workers."""
+        for _ in range(_ACCEPTS_PER_TURN):
+            try:
+                accepted = self._listening.accept()[0]
+            except BlockingIOError, ConnectionError:  # another worker took it, or the caller has left
+                return
+            except OSError as error:
+                self._warn("cannot accept connections", reason=error.strerror)
+                self._loop.remove_reader(self._listening.fileno())
+                self._loop.call_later(_RETRY_SECONDS, self._listen)
+                return
+            self._admit(accepted)
+
+    def _admit(self, accepted: socket.socket) -> None:
         if len(self._traffic.admitted) < self._most:
             self._traffic.admitted.add(connection := self._connect())
             self._opening.add(task := self._loop.create_task(self._open(accepted, connection)))

@@ -27,13 +27,26 @@ class Redactor:
         self._beginnings = {plain("".join(path[:end])) for path in paths for end in range(1, len(path))}
         self._subject, self._candidate = (tuple(self._beginnings & {side}) for side in ("subject", "candidate"))
         self._has_candidates = has_candidates
+        self._last: tuple[tuple[str, ...], list[str]] = (), []
 
     def hides(self, field: str) -> bool:
         return plain(field) in self._hidden
 
+    def _hidden_among(self, names: tuple[str, ...]) -> list[str]:
+        """A caller sends the same names in each request, so the last answer is kept."""
+        known, hidden = self._last
+        if names != known:
+            self._last = names, (hidden := list(filter(self.hides, names)))
+        return hidden
+
     def redact(self, features: Json, matched: set[str]) -> bytes:
         """A JSON object without the redacted fields. The entries that matched are added to `matched`."""
         fields = raw_fields(features)
+        if not self._has_candidates and bytes(features).count(b"{") == 1:  # nothing is nested, as is usual
+            for name in self._hidden_among(tuple(fields)):
+                matched.add(plain(name))
+                del fields[name]
+            return encode(fields)
         if not self._has_candidates:
             return encode(self._object(fields, (), matched))
         # A candidate's `id` and `features` are the request's own structure, and no fields.
