@@ -92,17 +92,21 @@ class Project:
     def settings_files(self, folder: str) -> dict[str, list[Path]]:
         """The YAML files in services/ or eval/, by endpoint. Raises ProjectError if the folder cannot be listed."""
         try:
-            paths = sorted((self.root / folder).iterdir()) if _is_folder(self.root / folder) else []
+            paths = disk.children(self.root / folder) if _is_folder(self.root / folder) else []
         except OSError as error:
             raise _unreadable(self.root / folder, error) from None
         files: dict[str, list[Path]] = {}
         for path in paths:
-            if path.suffix in _YAML and not path.name.startswith("."):
+            if path.suffix in _YAML:
                 files.setdefault(path.stem, []).append(path)
         return files
 
     def endpoints(self) -> list[str]:
         return list(self.settings_files("services"))
+
+    def has_endpoint(self, name: str) -> bool:
+        """Whether services/ has a file for it. Raises ProjectError if this could not be an endpoint's name."""
+        return self._settings_file("services", name) is not None
 
     def _settings_file(self, folder: str, endpoint: str) -> Path | None:
         _check_name(endpoint, "An endpoint")

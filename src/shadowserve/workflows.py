@@ -39,11 +39,11 @@ def endpoint_record(project: Project, endpoint: str) -> EndpointRecord:
 
     An endpoint that has served needs no file, since its log outlives that.
     """
-    if not project.data_path.is_dir() and store_address() is None:
+    if not project.has_endpoint(endpoint) and not project.data_path.is_dir() and store_address() is None:
         project.service_file(endpoint)  # before a data folder is made where there is no project
     exchange_for(project.data)()
     catalog = Catalog(project.data)
-    if endpoint in catalog.endpoints() and (record := catalog.endpoint(endpoint)) is not None:
+    if (record := catalog.endpoint(endpoint)) is not None:
         return record
     project.service_file(endpoint)
     from shadowserve.services.releases import Planner
@@ -73,7 +73,7 @@ def erase_entity(project: Project, endpoint: str, value: str, field: str | None)
             f"{listing(store.catalog.endpoints())}. {_SAME_SETTINGS}"
         )
     if field is None:
-        if endpoint in project.endpoints():
+        if project.has_endpoint(endpoint):
             field = project.service(endpoint).entity
         entities = {field} if field else {release.entity for release in releases.values() if release.entity}
         if len(entities) != 1:
@@ -99,7 +99,7 @@ def log_options(
     shadows: Mapping[str, ModelNotice] | None = None,
 ) -> LogOptions:
     # An endpoint whose file was removed is read as it last served.
-    last = None if endpoint in project.endpoints() else _last_release(project, endpoint)
+    last = None if project.has_endpoint(endpoint) else _last_release(project, endpoint)
     service = last or project.service(endpoint)
     roles: list[Any] = [service.champion, *service.split, *service.challengers]
     thresholds: dict[str, float | None] = {}

@@ -9,7 +9,6 @@ from typing import Literal
 import msgspec
 
 from shadowserve import disk, times
-from shadowserve.disk import write_once
 from shadowserve.errors import DamageError, ProjectError, listing
 from shadowserve.names import plain
 from shadowserve.placement import ANYWHERE, Placement
@@ -108,7 +107,7 @@ class Catalog:
     def __init__(self, data: Path) -> None:
         self._folder = data / "catalog"
         self._releases: dict[str, Release] = {}
-        check_version("store", write_once(data / "format", stamp("store")), data)
+        check_version("store", disk.write_once(data / "format", stamp("store")), data)
 
     def _path(self, kind: str, name: str) -> Path:
         return self._folder / kind / f"{name.replace(':', '@')}.json"
@@ -119,7 +118,7 @@ class Catalog:
 
     def _add[Record: msgspec.Struct](self, kind: str, name: str, record: Record) -> Record:
         path = self._path(kind, name)
-        return decoded(write_once(path, msgspec.json.encode(record)), type(record), path)
+        return decoded(disk.write_once(path, msgspec.json.encode(record)), type(record), path)
 
     def endpoint(self, name: str) -> EndpointRecord | None:
         return self._read("endpoints", name, EndpointRecord)
